@@ -1,0 +1,1 @@
+"""The CPU device's compilers: `ptx` and `ttir` lower to LLVM IR, and `codegen` builds it."""

@@ -1,0 +1,38 @@
+"""Optimises LLVM IR and builds a position-independent object from it."""
+
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from jitkit.cpu.machine import Machine
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+
+def target_machine(machine: Machine) -> Any:
+    # A processor's name implies features that a virtual machine may have turned off.
+    absent = llvm.get_host_cpu_features().keys() - machine.features
+    features = [f"-{name}" for name in sorted(absent)]
+    features += [f"+{name}" for name in sorted(machine.features)]
+    return llvm.Target.from_triple(machine.triple).create_target_machine(
+        cpu=machine.cpu, features=",".join(features), opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def optimise(llvm_ir: str, target: Any) -> Any:
+    module = llvm.parse_assembly(llvm_ir, llvm.create_context())
+    module.triple = target.triple
+    module.data_layout = str(target.target_data)
+    module.verify()
+    # The lowerings emit vector code themselves.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = False
+    passes = llvm.create_pass_builder(target, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def build(llvm_ir: str, machine: Machine) -> bytes:
+    target = target_machine(machine)
+    return bytes(target.emit_object(optimise(llvm_ir, target)))
