@@ -1,0 +1,18 @@
+"""Compiles Triton's IR to LLVM IR: one program as fused vector loops over its tiles.
+
+An op does not compute its result. It returns a `Tile`, which can emit any vector of its elements,
+and loops are written only where elements are needed: at stores, reductions and dots.
+
+    index       a position in a tile, bit by bit, and the loops that count through positions
+    tiles       lazy expressions
+    workspace   tiles that lie in memory
+    affine      proofs that pointers are contiguous and masks are true
+    schedule    when each value is last used, and which are used more than once
+    lowering    the state that rules share
+    rules/      one rule for each op
+    program     the entry point
+"""
+
+from jitkit.cpu.ttir.program import lower
+
+__all__ = ["lower"]

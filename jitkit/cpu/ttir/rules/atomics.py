@@ -1,0 +1,114 @@
+"""Atomic operations, one element at a time. All are sequentially consistent."""
+
+from collections.abc import Callable
+
+from jitkit import mlir
+from jitkit.cpu import floats
+from jitkit.cpu.emit import I1, PTR, Function, Type, Value
+from jitkit.cpu.ttir.dtypes import NARROW_FLOATS, NotSupported, held_as
+from jitkit.cpu.ttir.lowering import Lowering, Rule
+from jitkit.cpu.ttir.tiles import Tile, filled, sweep
+from jitkit.cpu.ttir.workspace import size_of
+
+_UPDATES = dict(
+    enumerate(["and", "or", "xor", "add", "fadd", "max", "min", "umax", "umin", "xchg"], start=1)
+)
+
+
+def _each_element(
+    cx: Lowering, op: mlir.Op, count: int, act: Callable[..., Value | None]
+) -> Tile | None:
+    """Calls `act(address, *values)` with the first `count` operands, under the mask after them."""
+    f, shape = cx.f, op.operands[0].type.shape
+    # An atomic may tell another program that it can overwrite what this one has loaded.
+    cx.before_write()
+    tiles = [cx.materialise(tile, shape) if tile.cost else tile for tile in cx.operands(op)]
+    pointers, *values, mask = [*tiles, filled(I1, True)][: count + 1]
+    results = cx.allocate(held_as(op.result.type.element), shape) if op.results else None
+    if results and op.result.users:
+        cx.fill(results, filled(results.type, 0), shape)
+    with sweep(f, shape, 0) as point, f.when(point.vector(mask)):
+        answer = act(f.cast("inttoptr", point.vector(pointers), PTR), *map(point.vector, values))
+        if results and answer and op.result.users:
+            results.write(f, point.index, answer)
+    return results
+
+
+def _load(f: Function, type: Type, address: Value) -> Value:
+    return f.value(type, f"load atomic {type}, {address} seq_cst, align {size_of(type)}")
+
+
+def _compare_and_swap(f: Function, address: Value, expected: Value, new: Value) -> Value:
+    """Returns the old value. Floats are compared by their bits."""
+    word = Type(f"i{new.type.bits}")
+    words = ", ".join(str(f.cast("bitcast", value, word)) for value in (expected, new))
+    pair = f.value(Type(f"{{{word}, i1}}"), f"cmpxchg {address}, {words} seq_cst seq_cst")
+    return f.cast("bitcast", f.value(word, f"extractvalue {pair}, 0"), new.type)
+
+
+def _add_narrow(cx: Lowering, format: floats.Format, address: Value, addend: Value) -> Value:
+    f, retry, done = cx.f, cx.f.fresh("retry"), cx.f.fresh("done")
+    f.jump(retry)
+    f.start(retry)
+    old = _load(f, addend.type, address)
+    a, b = (floats.widen(f, bits, format, cx.machine) for bits in (old, addend))
+    new = floats.narrow(f, f.binary("fadd", a, b), format, cx.machine)
+    f.branch(f.compare("eq", _compare_and_swap(f, address, old, new), old), done, retry)
+    f.start(done)
+    return old
+
+
+def _update(cx: Lowering, op: mlir.Op) -> Tile | None:
+    name, element = _UPDATES[op.integer("atomic_rmw_op")], op.result.type.element
+    is_float = element in NARROW_FLOATS or held_as(element).is_float
+    if is_float and name not in ("fadd", "xchg"):
+        raise NotSupported(f"there is no atomic {name} of {element}")
+
+    def act(address: Value, value: Value) -> Value:
+        if name == "fadd" and element in NARROW_FLOATS:
+            return _add_narrow(cx, NARROW_FLOATS[element], address, value)
+        return cx.f.value(value.type, f"atomicrmw {name} {address}, {value} seq_cst")
+
+    return _each_element(cx, op, 2, act)
+
+
+def _swap(cx: Lowering, op: mlir.Op) -> Tile | None:
+    return _each_element(cx, op, 3, lambda *operands: _compare_and_swap(cx.f, *operands))
+
+
+def _atomic_load(cx: Lowering, op: mlir.Op) -> Tile | None:
+    type = held_as(op.result.type.element)
+    return _each_element(cx, op, 1, lambda address: _load(cx.f, type, address))
+
+
+def _atomic_store(cx: Lowering, op: mlir.Op) -> None:
+    def act(address: Value, value: Value) -> None:
+        cx.f.do(f"store atomic {value}, {address} seq_cst, align {size_of(value.type)}")
+
+    _each_element(cx, op, 2, act)
+
+
+def _poll(cx: Lowering, op: mlir.Op) -> Tile:
+    if op.operands[2:]:
+        raise NotSupported("it has no clock for timeout_ns")
+    f = cx.f
+
+    def wait(address: Value, expected: Value) -> None:
+        again, done = f.fresh("poll"), f.fresh("done")
+        f.jump(again)
+        f.start(again)
+        cx.leave_if_stopped()
+        f.branch(f.compare("eq", _load(f, expected.type, address), expected), done, again)
+        f.start(done)
+
+    _each_element(cx, op, 2, wait)
+    return filled(I1, True)
+
+
+RULES: dict[str, Rule] = {
+    "tt.atomic_rmw": _update,
+    "tt.atomic_cas": _swap,
+    "tt.atomic_load": _atomic_load,
+    "tt.atomic_store": _atomic_store,
+    "tt.atomic_poll": _poll,
+}

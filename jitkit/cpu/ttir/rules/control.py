@@ -1,0 +1,143 @@
+"""Loops, branches and calls."""
+
+from collections.abc import Sequence
+
+from jitkit import mlir
+from jitkit.cpu.ttir.build import either
+from jitkit.cpu.ttir.dtypes import NotSupported
+from jitkit.cpu.ttir.lowering import Lowering, Rule, grid_extent
+from jitkit.cpu.ttir.regions import (
+    ShiftedVariable,
+    Variable,
+    assign,
+    read,
+    run_region,
+    variable,
+    variables_for,
+)
+from jitkit.cpu.ttir.tiles import Tile, Uniform
+
+_SHIFTS = ("tt.addptr", "arith.addi", "arith.subi")
+_KEEP_UNIFORM = ("arith.", "tt.broadcast", "tt.expand_dims", "tt.reshape")
+
+
+def _is_uniform(value: mlir.Value) -> bool:
+    op = value.producer
+    if value.type.size == 1 or (op and op.name == "tt.splat"):
+        return True
+    return bool(op and op.name.startswith(_KEEP_UNIFORM) and all(map(_is_uniform, op.operands)))
+
+
+def _is_shift_of(value: mlir.Value, origin: mlir.Value) -> bool:
+    """Whether every element of `value` is that of `origin` plus the same number."""
+    while (op := value.producer) and op.name in _SHIFTS and _is_uniform(op.operands[1]):
+        value = op.operands[0]
+    if value is origin or op is None:
+        return value is origin
+    position = op.results.index(value)
+    if op.name == "scf.for":
+        return _only_shifts(op, position) and _is_shift_of(op.operands[3 + position], origin)
+    if op.name == "scf.if":
+        return all(_is_shift_of(arm[0].ops[-1].operands[position], origin) for arm in op.regions)
+    return (
+        op.name == "arith.select"
+        and _is_uniform(op.operands[0])
+        and all(_is_shift_of(choice, origin) for choice in op.operands[1:])
+    )
+
+
+def _only_shifts(loop: mlir.Op, position: int) -> bool:
+    carried = loop.body.arguments[1 + position]
+    is_integer = carried.type.is_pointer or carried.type.element in ("i32", "i64")
+    return is_integer and _is_shift_of(loop.body.ops[-1].operands[position], carried)
+
+
+def _carried(cx: Lowering, loop: mlir.Op, position: int) -> Variable:
+    initial = loop.operands[3 + position]
+    if initial.type.size > 1 and _only_shifts(loop, position):
+        return ShiftedVariable(cx, initial.type, cx[initial])
+    return variable(cx, initial.type)
+
+
+def _for(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
+    f = cx.f
+    start, end, step = map(cx.scalar, op.operands[:3])
+    carried = [_carried(cx, op, position) for position in range(len(op.results))]
+    assign(cx, carried, cx.operands(op)[3:])
+    counter = f.variable(start.type)
+    f.store(start, counter)
+    head, body, after = f.fresh("for"), f.fresh("body"), f.fresh("after")
+    f.jump(head)
+    f.start(head)
+    count = f.load(start.type, counter)
+    f.branch(f.compare("ult" if op.flag("unsignedCmp") else "slt", count, end), body, after)
+    f.start(body)
+    cx.leave_if_stopped()
+    assign(cx, carried, run_region(cx, op.regions[0], [Uniform(count), *read(carried)]))
+    f.store(f.binary("add", count, step), counter)
+    f.jump(head)
+    f.start(after)
+    return read(carried)
+
+
+def _while(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
+    f = cx.f
+    tested, passed = variables_for(cx, op.operands), variables_for(cx, op.results)
+    assign(cx, tested, cx.operands(op))
+    head, body, after = f.fresh("while"), f.fresh("body"), f.fresh("after")
+    f.jump(head)
+    f.start(head)
+    cx.leave_if_stopped()
+    condition, *results = run_region(cx, op.regions[0], read(tested))
+    assign(cx, passed, results)
+    f.branch(cx.first_element(condition), body, after)
+    f.start(body)
+    assign(cx, tested, run_region(cx, op.regions[1], read(passed)))
+    f.jump(head)
+    f.start(after)
+    return read(passed)
+
+
+def _if(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
+    results = variables_for(cx, op.results)
+
+    def run(arm: list[mlir.Block]) -> None:
+        if arm:
+            assign(cx, results, run_region(cx, arm, []))
+
+    taken, otherwise = op.regions
+    either(cx.f, cx.scalar(op.operands[0]), lambda: run(taken), lambda: run(otherwise))
+    return read(results)
+
+
+def _call(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
+    callee = cx.module.functions.get(op.text("callee"))
+    if not callee or not callee.regions[0]:
+        raise NotSupported(f"{op.text('callee')} is not defined in the kernel")
+    with cx.inside(callee):
+        return run_region(cx, callee.regions[0], cx.operands(op))
+
+
+def _barrier(cx: Lowering, op: mlir.Op) -> None:
+    """A program is one thread here, but a barrier may precede a signal to other programs."""
+    cx.before_write()
+    cx.f.do("fence acq_rel")
+
+
+def _hint(cx: Lowering, op: mlir.Op) -> None:
+    """Assumptions are not relied on, and launches never overlap."""
+
+
+RULES: dict[str, Rule] = {
+    "scf.for": _for,
+    "scf.while": _while,
+    "scf.if": _if,
+    "tt.call": _call,
+    "tt.get_program_id": lambda cx, op: Uniform(cx.program_ids[op.integer("axis")]),
+    "tt.get_num_programs": lambda cx, op: Uniform(grid_extent(cx.f, cx.launch, op.integer("axis"))),
+    "gpu.barrier": _barrier,
+    "ttg.barrier": _barrier,
+    "llvm.intr.assume": _hint,
+    "tt.grid_dependency_wait": _hint,
+    "tt.grid_dependency_launch_dependents": _hint,
+}
