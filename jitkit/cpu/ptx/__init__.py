@@ -1,0 +1,9 @@
+"""The CUDA C compiler of the CPU device: PTX to LLVM IR, with one warp as one vector.
+
+parser -> calls (words, inlining) -> flow (blocks) -> divergence (shapes, masks, parks)
+       -> control (blocks) -> rules (instructions) -> entry (warps and blocks)
+"""
+
+from jitkit.cpu.ptx.lowering import DeviceFunction, lower
+
+__all__ = ["DeviceFunction", "lower"]

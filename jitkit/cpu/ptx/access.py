@@ -1,0 +1,238 @@
+"""Loads and stores. Every access of a kernel to memory starts at an `Access`.
+
+Lanes that share an address take a scalar access. Lanes whose addresses form a few runs take a
+vector access for each run, when all are active and none has wrapped. The rest goes through
+`irregular`, by way of a buffer that holds each lane's bytes in turn.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from jitkit.cpu import abi
+from jitkit.cpu.emit import I64, Type, Value, constant
+from jitkit.cpu.ptx import held, irregular, lanes, shapes
+from jitkit.cpu.ptx.held import Held
+from jitkit.cpu.ptx.syntax import WARP
+from jitkit.cpu.ptx.warp import Warp, invariant_load, unlikely
+
+_MOST_RUNS = 8
+# A load may pass over this many elements that no lane wants.
+_LONGEST_GAP = 3
+
+
+class Run(NamedTuple):
+    """Consecutive elements, counted from the address of a group's first lane."""
+
+    group: int
+    start: int
+    length: int
+    positions: list[int | None]
+    """Where each component of each lane lies in the run, if it does."""
+
+
+class Access:
+    """`count` consecutive values of `element` at each lane's address."""
+
+    def __init__(
+        self, warp: Warp, address: Held, space: str | None, element: Type, count: int = 1
+    ) -> None:
+        self._warp, self._fn, self._address = warp, warp.fn, address
+        self._space, self._element, self._count = space, element, count
+        self._size = element.bits // 8
+        self._width = self._size * count
+
+    def load(self) -> Sequence[Value | Held]:
+        if not shapes.flatten(self._address.shape).is_varying:
+            return self._load_flat()
+        runs = self._runs(_LONGEST_GAP)
+        if runs is None:
+            return self._load_irregular()
+        return self._either(runs, lambda: self._load_runs(runs), self._load_irregular)
+
+    def store(self, values: Sequence[Held]) -> None:
+        fn = self._fn
+        if self._address.shape.is_uniform:
+            self._store_uniform(values)
+            return
+        vectors = [fn.cast("bitcast", value.vector(fn), self._element) for value in values]
+        packed = self._interleave(vectors)
+        runs = self._runs(0)
+        if runs is None:
+            self._store_irregular(packed)
+        else:
+            fast, slow = self._store_runs, self._store_irregular
+            self._either(runs, lambda: fast(runs, packed), lambda: slow(packed), stores=True)
+
+    def pointers(self) -> Value:
+        """A host pointer for each lane, or one for all."""
+        address = self._address
+        return self._pointer(
+            address.parts[0] if address.shape.is_uniform else address.vector(self._fn)
+        )
+
+    def _pointer(self, address: Value) -> Value:
+        if self._space != "shared":
+            return lanes.pointer(self._fn, lanes.resize(self._fn, address, 64))
+        # An inactive first lane may lie below the start of shared memory.
+        offset = lanes.resize(self._fn, lanes.resize(self._fn, address, 32), 64, signed=True)
+        return self._fn.offset(self._warp.context.shared, offset)
+
+    def _group_pointers(self, address: Held, *, guarded: bool) -> list[Value]:
+        """With `guarded`, a group that has no active lane points somewhere harmless."""
+        fn, warp = self._fn, self._warp
+        pointers = [self._pointer(part) for part in address.parts]
+        if warp.is_full or len(pointers) == 1 or not guarded:
+            return pointers
+        harmless = warp.context.shared if self._space == "shared" else warp.scratch(self._width)
+        group = (1 << WARP // len(pointers)) - 1
+        masks = (fn.binary("and", warp.mask, group << lane) for lane in address.shape.leaders)
+        pairs = zip(masks, pointers, strict=True)
+        return [fn.select(fn.compare("ne", mask, 0), pointer, harmless) for mask, pointer in pairs]
+
+    def _load_flat(self) -> list[Held]:
+        fn, element = self._fn, self._element
+        address = self._address.converted(fn, shapes.flatten(self._address.shape))
+        pointers = self._group_pointers(address, guarded=True)
+        is_fixed = self._space in ("param", "const") and len(pointers) == 1
+
+        def read(pointer: Value) -> Value:
+            return invariant_load(fn, element, pointer) if is_fixed else fn.load(element, pointer)
+
+        return [
+            held.flat([read(fn.offset(pointer, index, element)) for pointer in pointers])
+            for index in range(self._count)
+        ]
+
+    def _store_uniform(self, values: Sequence[Held]) -> None:
+        """Any one lane may win."""
+        fn, pointer = self._fn, self.pointers()
+        for index, value in enumerate(values):
+            scalar = value.first_active(fn, self._warp.mask)
+            fn.store(scalar, fn.offset(pointer, index, self._element))
+
+    def _runs(self, gap: int) -> list[Run] | None:
+        shape = self._address.shape
+        if shape.is_varying or any(offset % self._size for offset in shape.offsets):
+            return None
+        wanted = [
+            (lane * shape.groups // WARP, offset // self._size + component)
+            for lane, offset in enumerate(shape.offsets)
+            for component in range(self._count)
+        ]
+        spans = list(_spans(sorted(set(wanted)), gap))
+        if len(spans) > _MOST_RUNS:
+            return None
+        return [
+            Run(group, first, last - first + 1, [
+                at - first if owner == group and first <= at <= last else None
+                for owner, at in wanted
+            ])
+            for group, first, last in spans
+        ]  # fmt: skip
+
+    def _ignores_mask(self, runs: list[Run], stores: bool) -> bool:
+        """Only this thread touches the block's shared memory, and a margin surrounds it."""
+        offsets = self._address.shape.offsets
+        is_near = max(offsets) - min(offsets) + self._width <= abi.SHARED_MARGIN
+        is_disjoint = sum(run.length for run in runs) == WARP * self._count
+        return self._space == "shared" and is_near and (is_disjoint or not stores)
+
+    def _either(
+        self,
+        runs: list[Run],
+        fast: Callable[[], Sequence[Value]],
+        slow: Callable[[], Sequence[Value]],
+        *,
+        stores: bool = False,
+    ) -> Sequence[Value]:
+        fn, warp, address = self._fn, self._warp, self._address
+        any_mask = warp.is_full or self._ignores_mask(runs, stores)
+        # Shared addresses are cut to 32 bits, which undoes any wrap.
+        if any_mask and (address.shape.wrap is None or self._space == "shared"):
+            return fast()
+        is_regular = fn.binary("and", address.follows_offsets(fn), fn.compare("eq", warp.mask, -1))
+        type = self._element.times(WARP)
+        slots = [] if stores else [fn.variable(type) for _ in range(self._count)]
+        labels, after = [fn.fresh("irregular"), fn.fresh("regular")], fn.fresh("accessed")
+        fn.branch(unlikely(fn, fn.binary("xor", is_regular, True)), *labels)
+        mask = warp.mask
+        for label, path, path_mask in zip(labels, (slow, fast), (mask, lanes.FULL), strict=True):
+            fn.start(label)
+            warp.mask = path_mask
+            for value, slot in zip(path(), slots, strict=True):
+                fn.store(value, slot)
+            fn.jump(after)
+        warp.mask = mask
+        fn.start(after)
+        return [fn.load(type, slot) for slot in slots]
+
+    def _run_pointers(self, runs: list[Run]) -> list[Value]:
+        groups = self._group_pointers(self._address, guarded=self._space == "shared")
+        return [self._fn.offset(groups[run.group], run.start, self._element) for run in runs]
+
+    def _load_runs(self, runs: list[Run]) -> list[Value]:
+        fn = self._fn
+        pairs = zip(runs, self._run_pointers(runs), strict=True)
+        loaded = [fn.load(self._element.times(run.length), pointer) for run, pointer in pairs]
+        components = []
+        for component in range(self._count):
+            picks = [run.positions[component :: self._count] for run in runs]
+            result = lanes.shuffle(fn, loaded[:1], picks[0])
+            for values, pick in zip(loaded[1:], picks[1:], strict=True):
+                blend = [lane + WARP * (at is not None) for lane, at in enumerate(pick)]
+                result = lanes.shuffle(fn, [result, lanes.shuffle(fn, [values], pick)], blend)
+            components.append(result)
+        return components
+
+    def _store_runs(self, runs: list[Run], packed: Value) -> list[Value]:
+        fn, warp = self._fn, self._warp
+        for run, pointer in zip(runs, self._run_pointers(runs), strict=True):
+            writers = {at: index for index, at in enumerate(run.positions)}
+            sources = [writers[at] for at in range(run.length)]
+            values = lanes.shuffle(fn, [packed], sources)
+            if not warp.is_full:
+                owners = [index // self._count for index in sources]
+                active = lanes.shuffle(fn, [lanes.to_flags(fn, warp.mask)], owners)
+                values = fn.select(active, values, fn.load(values.type, pointer))
+            fn.store(values, pointer)
+        return []
+
+    def _interleave(self, vectors: list[Value]) -> Value:
+        order = [WARP * index + lane for lane in range(WARP) for index in range(self._count)]
+        joined = lanes.concatenate(self._fn, vectors)
+        return lanes.shuffle(self._fn, [joined], order) if self._count > 1 else joined
+
+    def _move(self, *, stores: bool) -> None:
+        warp, address = self._warp, self._address
+        base = constant(I64, 0)
+        if self._space == "shared":
+            base, address = lanes.address(self._fn, warp.context.shared), address.narrowed(self._fn)
+        irregular.move(warp, base, address, self._buffer, self._width, stores=stores)
+
+    @property
+    def _buffer(self) -> Value:
+        return self._warp.scratch(WARP * self._width)
+
+    def _load_irregular(self) -> list[Value]:
+        self._move(stores=False)
+        total = WARP * self._count
+        packed = self._fn.load(self._element.times(total), self._buffer)
+        picks = (range(index, total, self._count) for index in range(self._count))
+        return [lanes.shuffle(self._fn, [packed], pick) for pick in picks]
+
+    def _store_irregular(self, packed: Value) -> list[Value]:
+        self._fn.store(packed, self._buffer)
+        self._move(stores=True)
+        return []
+
+
+def _spans(wanted: list[tuple[int, int]], gap: int) -> Iterator[tuple[int, int, int]]:
+    """Merges sorted (group, element) pairs into (group, first, last)."""
+    group, first = wanted[0]
+    last = first
+    for owner, at in wanted:
+        if owner != group or at > last + gap + 1:
+            yield group, first, last
+            group, first = owner, at
+        last = at
+    yield group, first, last

@@ -1,0 +1,119 @@
+"""Lowers a routine's blocks. Each has a mask of waiting lanes, and is skipped if that is empty."""
+
+from jitkit.cpu.emit import I32, Value, constant
+from jitkit.cpu.ptx import held, lanes
+from jitkit.cpu.ptx.divergence import Plan
+from jitkit.cpu.ptx.flow import Block
+from jitkit.cpu.ptx.held import Held
+from jitkit.cpu.ptx.instructions import lower_instruction
+from jitkit.cpu.ptx.parking import Parking
+from jitkit.cpu.ptx.registers import Registers
+from jitkit.cpu.ptx.rules import functions
+from jitkit.cpu.ptx.warp import Warp, return_if_stopped
+
+_NO_LANES = constant(I32, 0)
+
+
+class Control:
+    def __init__(self, warp: Warp, plan: Plan) -> None:
+        self._warp, self._fn, self._plan = warp, warp.fn, plan
+        self._registers = Registers(warp, plan.shapes)
+        self._waiting = {block: warp.fn.variable(I32) for block in plan.blocks}
+        self._latches = {latch.loop[0]: latch for latch in plan.blocks if latch.loop}
+        self.parking = Parking(warp, plan, self._registers)
+
+    def lower(self) -> None:
+        fn, first = self._fn, self._plan.blocks[0]
+        for slot in self._waiting.values():
+            fn.store(_NO_LANES, slot)
+        self.parking.resume_or_continue()
+        for index, param in enumerate(self._plan.body.params):
+            argument = functions.read_slot(fn, self._warp.extra_params[0], index, param.bits)
+            self._registers.store(param, held.varying(argument))
+        self._go(set(), [(first, self._warp.entry_mask)])
+        for block in self._plan.blocks:
+            self._arrive(block)
+            self._run(block)
+
+    def _arrive(self, block: Block) -> None:
+        fn, warp, facts = self._fn, self._warp, self._plan.facts[block]
+        fn.start(_label(block))
+        warp.mask = lanes.FULL if facts.is_full else fn.load(I32, self._waiting[block])
+        fn.store(_NO_LANES, self._waiting[block])
+        if latch := self._latches.get(block):
+            self._forget_last_iteration(block, latch)
+        if facts.may_be_empty and not facts.is_full:
+            run, skip = fn.fresh("run"), fn.fresh("skip")
+            fn.branch(fn.compare("ne", warp.mask, 0), run, skip)
+            fn.start(skip)
+            self._go(facts.waiting, [])
+            fn.start(run)
+        if facts.parks:
+            self.parking.park(block)
+            self._go(facts.waiting, [])
+            warp.mask = lanes.FULL if facts.is_full else warp.entry_mask
+            self.parking.resume(block)
+
+    def _forget_last_iteration(self, header: Block, latch: Block) -> None:
+        waiting = self._plan.facts[header].waiting
+        needed = header.live_in.union(*(block.live_in for block in waiting))
+        written = (r for block in latch.loop for item in block.instructions for r in item.writes)
+        outliving = set().union(*(block.live_out for block in latch.loop)) - needed
+        self._registers.forget(dict.fromkeys(r for r in written if r in outliving))
+
+    def _run(self, block: Block) -> None:
+        fn, warp, plan = self._fn, self._warp, self._plan
+        self._registers.start_block(block.live_out, plan.contested(block))
+        warp.met_in_scheduler = plan.merges(block)
+        for instruction in block.instructions:
+            lower_instruction(warp, self._registers, instruction)
+        if block.loop and warp.symbols.block:
+            return_if_stopped(fn, warp.context.launch)
+        others = plan.facts[block].others
+        if not block.targets:
+            fn.do("ret void")
+        elif block.condition is None:
+            self._go(others, [(block.targets[0], warp.mask)])
+        else:
+            self._branch(block, others, self._registers.read(block.condition))
+
+    def _branch(self, block: Block, others: set[Block], condition: Held) -> None:
+        fn, mask = self._fn, self._warp.mask
+        if self._plan.diverges(block):
+            taken = fn.binary("and", mask, lanes.to_mask(fn, condition.vector(fn)))
+            masks = [taken, fn.binary("xor", mask, taken)]
+            self._go(others, list(zip(block.targets, masks, strict=True)))
+            return
+        labels = fn.fresh("taken"), fn.fresh("otherwise")
+        fn.branch(condition.parts[0], *labels)
+        for label, target in zip(labels, block.targets, strict=True):
+            fn.start(label)
+            self._go(others, [(target, mask)])
+
+    def _go(self, others: set[Block], moves: list[tuple[Block | None, Value]]) -> None:
+        """Sends lanes to their targets, and the warp to the earliest block that may have lanes."""
+        fn, pending = self._fn, set(others)
+        for target, mask in moves:
+            if target is None:
+                self._return(mask)
+                continue
+            if target in pending:
+                mask = fn.binary("or", mask, fn.load(I32, self._waiting[target]))
+            fn.store(mask, self._waiting[target])
+            pending.add(target)
+        if pending:
+            fn.jump(_label(min(pending)))
+        else:
+            fn.do("ret void")
+
+    def _return(self, mask: Value) -> None:
+        fn = self._fn
+        for index, register in enumerate(self._plan.body.results):
+            results = self._warp.extra_params[1]
+            old = functions.read_slot(fn, results, index, register.bits)
+            new = self._registers.peek(register).vector(fn)
+            functions.write_slot(fn, results, index, fn.select(lanes.to_flags(fn, mask), new, old))
+
+
+def _label(block: Block) -> str:
+    return f"block.{block.index}"

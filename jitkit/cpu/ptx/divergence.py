@@ -1,0 +1,232 @@
+"""Finds where a warp's lanes part, and what that does to registers.
+
+A warp always runs the earliest block at which lanes are waiting. A register that is written
+while other lanes wait elsewhere with a use for its old value is *contested*: it is varying, and
+written under the mask. That one rule covers joins and values that leave a loop at different
+iterations.
+
+Lanes *park* at a barrier: their registers are saved, and the rest of the warp runs on. Usually
+the rest can only exit, so one group parks at a time and scalars stay scalars. Spin loops, and
+barriers or collectives on both sides of a branch, let groups overtake each other. The code from
+there on is *unordered*: collectives park too, and registers that live across a park are varying.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from jitkit.cpu.ptx import flow, shapes, transfer, waits
+from jitkit.cpu.ptx.calls import Body
+from jitkit.cpu.ptx.flow import Block
+from jitkit.cpu.ptx.rules import table
+from jitkit.cpu.ptx.shapes import UNIFORM, VARYING, Shape
+from jitkit.cpu.ptx.symbols import Symbols
+from jitkit.cpu.ptx.syntax import Address, Instruction, Name, Not, Opcode, Operand, Register
+
+_CANNOT_WAIT = "threads cannot wait or exit in a function that is recursive or called by pointer"
+
+
+@dataclass
+class Facts:
+    """What is known on arrival at one block."""
+
+    waiting: set[Block] = field(default_factory=set)
+    """The later blocks at which other lanes may be waiting."""
+    may_be_empty: bool = False
+    thinned: bool = False
+    """Some lanes may have exited or parked, or may not exist."""
+    parks: bool = False
+    unordered: bool = False
+
+    @property
+    def is_full(self) -> bool:
+        return not (self.waiting or self.thinned or self.unordered)
+
+    @property
+    def others(self) -> set[Block]:
+        """Where lanes may wait while the block runs. Parked lanes resume alone."""
+        return set() if self.parks else self.waiting
+
+
+class Plan:
+    """The analysis of one routine."""
+
+    def __init__(self, body: Body, symbols: Symbols, *, is_kernel: bool) -> None:
+        self.body, self.symbols, self.is_kernel = body, symbols, is_kernel
+        if not is_kernel:
+            _refuse_suspension(body)
+        self.blocks = flow.build(body.statements, body.results)
+        self.facts = {block: Facts(parks=_starts(block, waits.is_barrier)) for block in self.blocks}
+        self.facts[self.blocks[0]].thinned = not is_kernel or symbols.has_partial_warp
+        self.shapes = dict.fromkeys(body.params, VARYING)
+        self._stable = self._find_stable()
+        self._changed = True
+        if is_kernel:
+            self._park_spin_loops()
+        while self._changed:
+            self._changed = False
+            for block in self.blocks:
+                self._infer_shapes(block)
+                self._pass_on(block)
+            if not self._changed:
+                self._find_overtaking()
+
+    def shape_of(self, operand: Operand) -> Shape:
+        if isinstance(operand, Register):
+            return self.shapes.get(operand, UNIFORM)
+        if isinstance(operand, Not):
+            return shapes.flatten(self.shape_of(operand.base))
+        if isinstance(operand, Address):
+            return self.shape_of(operand.base).geometry
+        return self.symbols.shape_of(operand)
+
+    def result_shape(self, instruction: Instruction, block: Block) -> Shape:
+        inputs = tuple(map(self.shape_of, instruction.inputs))
+        rule = table.find(instruction)
+        if not rule.is_pure:
+            merges = self.merges(block) and instruction is block.instructions[0]
+            return VARYING if merges else rule.shape(inputs)
+        return transfer.result_shape(instruction, inputs)
+
+    def contested(self, block: Block) -> set[Register]:
+        others = self.facts[block].others
+        if not others:
+            return set()
+        writes = block.writes - self._stable
+        return set().union(*(writes & other.live_in for other in others))
+
+    def merges(self, block: Block) -> bool:
+        """Whether lanes that parked here at different times may resume together."""
+        return self.facts[block].parks and self.facts[block].unordered
+
+    def diverges(self, block: Block) -> bool:
+        return block.condition is not None and not self.shape_of(block.condition).is_uniform
+
+    def _find_stable(self) -> set[Register]:
+        """The registers that hold one value for a thread's whole life, whenever they are set."""
+        instructions = [item for block in self.blocks for item in block.instructions]
+        counts = Counter(register for item in instructions for register in item.writes)
+        counts.update(self.body.params)
+        stable: set[Register] = set()
+        for item in instructions:
+            is_param = item.opcode.name == "ld" and item.opcode.has("param")
+            repeats = table.find(item).is_pure and not any(map(_is_clock, item.inputs))
+            if (repeats or (is_param and not item.reads)) and stable.issuperset(item.reads):
+                stable.update(register for register in item.writes if counts[register] == 1)
+        return stable
+
+    def _lower(self, register: Register, shape: Shape) -> None:
+        old = self.shapes.get(register)
+        new = self.shapes[register] = shape if old is None else shapes.meet(old, shape)
+        self._changed |= new != old
+
+    def _infer_shapes(self, block: Block) -> None:
+        merged = block.live_in - self._stable if self.merges(block) else set()
+        for register in self.contested(block) | merged:
+            self._lower(register, VARYING)
+        for instruction in block.instructions:
+            if writes := instruction.writes:
+                shape = self.result_shape(instruction, block)
+                for register in writes:
+                    self._lower(register, shape)
+
+    def _pass_on(self, block: Block) -> None:
+        """Follows each way in which the warp, rather than a lane, can leave the block."""
+        facts = self.facts[block]
+        if facts.may_be_empty or facts.parks:
+            self._flow(facts.waiting, thinned=facts.thinned or facts.parks, uncertain=True)
+        thinned = not facts.is_full if facts.parks else facts.thinned
+        diverges = self.diverges(block)
+        for targets in [block.targets] if diverges else [[target] for target in block.targets]:
+            pending = facts.others.union(filter(None, targets))
+            uncertain = diverges or min(pending, default=None) not in targets
+            self._flow(pending, thinned=thinned or None in targets, uncertain=uncertain)
+
+    def _flow(self, pending: set[Block], *, thinned: bool, uncertain: bool) -> None:
+        if not pending:
+            return
+        first = min(pending)
+        facts = self.facts[first]
+        before = len(facts.waiting), facts.thinned, facts.may_be_empty
+        facts.waiting |= pending - {first}
+        facts.thinned |= thinned
+        facts.may_be_empty |= uncertain
+        self._changed |= before != (len(facts.waiting), facts.thinned, facts.may_be_empty)
+
+    def _park_spin_loops(self) -> None:
+        for latch in self.blocks:
+            self.facts[latch].parks |= _spins(latch.loop)
+
+    def _find_overtaking(self) -> None:
+        barriers_ahead = self._ahead(waits.is_barrier, through_back_edges=True)
+        collectives_ahead = self._ahead(waits.is_collective, through_back_edges=False)
+        starts: list[Block] = []
+        for block, facts in self.facts.items():
+            if _starts(block, waits.is_barrier):
+                overtakes = any(barriers_ahead[other] for other in facts.waiting)
+            elif _starts(block, waits.is_collective):
+                elsewhere = set().union(*(collectives_ahead[other] for other in facts.waiting))
+                kinds = {_kind(other) for other in elsewhere - collectives_ahead[block]}
+                overtakes = _kind(block) in kinds
+            else:
+                overtakes = facts.parks
+            if overtakes and not self.is_kernel:
+                raise block.instructions[0].unsupported(_CANNOT_WAIT)
+            if overtakes:
+                starts += [block, *facts.waiting]
+        for block in flow.reachable(starts):
+            facts = self.facts[block]
+            self._changed |= not facts.unordered
+            facts.unordered = True
+            facts.parks |= _starts(block, waits.is_collective)
+
+    def _ahead(
+        self, test: Callable[[Opcode], bool], *, through_back_edges: bool
+    ) -> dict[Block, set[Block]]:
+        """For each block, the blocks starting with such an instruction that its lanes may reach."""
+        ahead: dict[Block, set[Block]] = {}
+        own = {block for block in self.blocks if _starts(block, test)}
+        for block in reversed(self.blocks):
+            exits = (
+                to for source in [block, *block.loop] for to in source.successors if block < to
+            )
+            ahead[block] = own & {block, *(block.loop if through_back_edges else [])}
+            ahead[block].update(*(ahead[target] for target in exits))
+        return ahead
+
+
+def _starts(block: Block, test: Callable[[Opcode], bool]) -> bool:
+    return bool(block.instructions) and test(block.instructions[0].opcode)
+
+
+def _kind(block: Block) -> str:
+    return block.instructions[0].opcode.name
+
+
+def _is_clock(operand: Operand) -> bool:
+    return isinstance(operand, Name) and operand.text.startswith(("%clock", "%globaltimer"))
+
+
+def _refuse_suspension(body: Body) -> None:
+    for item in body.statements:
+        if isinstance(item, Instruction) and (
+            waits.is_barrier(item.opcode) or item.opcode.name == "exit"
+        ):
+            raise item.unsupported(_CANNOT_WAIT)
+
+
+def _spins(loop: list[Block]) -> bool:
+    """Whether a branch in the loop depends on what another thread may write meanwhile."""
+    instructions = [item for block in loop for item in block.instructions]
+    pauses = any(waits.is_pause(item.opcode) for item in instructions)
+    polled: set[Register] = set()
+    for item in instructions:
+        if waits.is_poll(item.opcode) or (pauses and item.opcode.name in ("ld", "call")):
+            polled.update(item.writes)
+    count = 0
+    while count != len(polled):
+        count = len(polled)
+        for item in instructions:
+            if not polled.isdisjoint(item.reads):
+                polled.update(item.writes)
+    return any(polled.intersection(block.tested) for block in loop)

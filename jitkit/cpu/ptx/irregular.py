@@ -1,0 +1,80 @@
+"""Out-of-line accesses for partial warps and scattered addresses, one function for each kind."""
+
+from jitkit.cpu.emit import I32, I64, PTR, VOID, Function, Type, Value, constant, vector
+from jitkit.cpu.ptx import lanes
+from jitkit.cpu.ptx.held import Held
+from jitkit.cpu.ptx.syntax import WARP
+from jitkit.cpu.ptx.warp import Warp, leave
+
+
+def move(
+    warp: Warp, base: Value, offsets: Held, buffer: Value, width: int, *, stores: bool
+) -> None:
+    """Copies `width` bytes for each active lane between `base + offsets` and `buffer`."""
+
+    def define(fn: Function) -> None:
+        _Mover(fn, offsets.with_fields(fn.params[3:]), width, stores).define()
+
+    key = offsets.shape.geometry, offsets.bits, width, stores
+    warp.call_subroutine(key, define, base, buffer, warp.mask, *offsets.fields)
+
+
+class _Mover:
+    def __init__(self, fn: Function, offsets: Held, width: int, stores: bool) -> None:
+        self._fn, self._offsets, self._width, self._stores = fn, offsets, width, stores
+        self._base, self._buffer, self._mask = fn.params[:3]
+        self._consecutive = tuple(range(0, WARP * width, width))
+        self._unit = lanes.integer(8 * width) if width <= 8 else I64.times(width // 8)
+
+    def define(self) -> None:
+        fn, offsets = self._fn, self._offsets
+        is_consecutive = offsets.shape.groups == 1 and offsets.shape.offsets == self._consecutive
+        if is_consecutive and self._width in (4, 8):
+            with fn.when(offsets.follows_offsets(fn)):
+                self._move_masked(offsets.parts[0])
+        values = offsets.vector(fn)
+        array = lanes.Array.of(fn, values)
+        with fn.when(fn.compare("eq", self._mask, lanes.FULL)):
+            if offsets.shape.is_varying:
+                self._move_if_consecutive(values)
+            with fn.loop(constant(I32, 0), WARP) as lane:
+                self._move_lane(array[lane], lane)
+            leave(fn)
+        with lanes.each(fn, self._mask) as lane:
+            self._move_lane(array[lane], lane)
+        fn.do("ret void")
+
+    def _pointer(self, offset: Value) -> Value:
+        fn = self._fn
+        return lanes.pointer(fn, fn.binary("add", self._base, lanes.resize(fn, offset, 64, True)))
+
+    def _copy(self, type: Type, memory: Value, buffer: Value) -> None:
+        source, target = (buffer, memory) if self._stores else (memory, buffer)
+        self._fn.store(self._fn.load(type, source), target)
+
+    def _move_lane(self, offset: Value, lane: Value) -> None:
+        self._copy(
+            self._unit, self._pointer(offset), self._fn.offset(self._buffer, lane, self._unit)
+        )
+
+    def _move_if_consecutive(self, values: Value) -> None:
+        """Many addresses are consecutive for reasons that the analysis cannot see."""
+        fn, first = self._fn, lanes.extract(self._fn, values, 0)
+        steps = vector(values.type.scalar, self._consecutive)
+        matches = fn.compare("eq", values, fn.binary("add", lanes.spread(fn, first), steps))
+        with fn.when(fn.compare("eq", lanes.to_mask(fn, matches), lanes.FULL)):
+            self._copy(I64.times(WARP * self._width // 8), self._pointer(first), self._buffer)
+            leave(fn)
+
+    def _move_masked(self, first: Value) -> None:
+        fn, type = self._fn, self._unit.times(WARP)
+        pointer, flags = self._pointer(first), lanes.to_flags(fn, self._mask)
+        # LLVM 22 upgrades this form, with the alignment as an operand, to its own.
+        place = [pointer, constant(I32, 1), flags]
+        if self._stores:
+            name = f"llvm.masked.store.{type.suffix}.{PTR.suffix}"
+            fn.call(VOID, name, fn.load(type, self._buffer), *place)
+        else:
+            name = f"llvm.masked.load.{type.suffix}.{PTR.suffix}"
+            fn.store(fn.call(type, name, *place, constant(type, 0)), self._buffer)
+        leave(fn)

@@ -1,0 +1,77 @@
+"""Lowers a kernel, or a device function, with everything that it calls."""
+
+from collections.abc import Sequence
+
+from jitkit.cpu import abi
+from jitkit.cpu.emit import I32, PTR, VOID, Function, Module, Value, constant
+from jitkit.cpu.machine import Machine
+from jitkit.cpu.ptx import lanes
+from jitkit.cpu.ptx.calls import Body, Preparer
+from jitkit.cpu.ptx.control import Control
+from jitkit.cpu.ptx.divergence import Plan
+from jitkit.cpu.ptx.entry import Entry
+from jitkit.cpu.ptx.parser import Unit
+from jitkit.cpu.ptx.rules import functions
+from jitkit.cpu.ptx.symbols import Dimensions, Symbols
+from jitkit.cpu.ptx.warp import CONTEXT_TYPES, STACK_BYTES, Context, Frame, Warp
+
+
+def lower(
+    ptx: str, entry: str, block: Dimensions, constants: Sequence[str], machine: Machine
+) -> abi.Program:
+    """The `.const` variable `constants[i]` is read from `launch->constants[i]`."""
+    unit, module = Unit(ptx), Module()
+    body = Preparer(unit).kernel(entry)
+    symbols = Symbols(unit, module, body, block, constants)
+    kernel = module.function("kernel", VOID, [*CONTEXT_TYPES, I32, PTR, I32])
+    kernel.attributes.append("alwaysinline")
+    warp = Warp(kernel, symbols, machine)
+    frame = warp.frame = Frame(warp.extra_params[0])
+    control = Control(warp, Plan(body, symbols, is_kernel=True))
+    control.lower()
+    _lower_callees(symbols, machine)
+    driver = Entry(symbols, kernel, frame, control.parking)
+    driver.lower()
+    return abi.Program(str(module), driver.workspace_size)
+
+
+class DeviceFunction:
+    """A PTX `.func`, lowered into `module` for other code to call.
+
+    It may not use barriers, shared memory, or the registers that give a thread's position.
+    """
+
+    def __init__(self, module: Module, ptx: str, name: str, machine: Machine) -> None:
+        unit = Unit(ptx)
+        self._body = Preparer(unit).function(name)
+        symbols = Symbols(unit, module, self._body, None)
+        self._name = symbols.link_name(f"root.{name}")
+        _lower_function(self._name, self._body, symbols, machine)
+        _lower_callees(symbols, machine)
+
+    def call(
+        self, fn: Function, launch: Value, mask: Value, arguments: Sequence[Value]
+    ) -> list[Value]:
+        """Runs the lanes of `mask`, an i32 that is not zero, and returns the results.
+
+        Each value is a vector of 32 lanes: one for a `.reg` parameter, and one for each 32-bit
+        word of a `.param`, low word first. Results are integers. A trap fails `launch`.
+        """
+        null, zero = Value(PTR, "null"), constant(I32, 0)
+        floor = fn.offset(fn.call(PTR, "llvm.stacksave.p0"), -STACK_BYTES)
+        context = Context(launch, null, null, floor, zero, zero, zero, zero)
+        integers = [lanes.as_bits(fn, argument) for argument in arguments]
+        widths = [register.bits for register in self._body.results]
+        with functions.passing(fn, integers, widths) as (buffers, results):
+            fn.call(VOID, self._name, *context, mask, *buffers)
+        return results
+
+
+def _lower_function(name: str, body: Body, symbols: Symbols, machine: Machine) -> None:
+    fn = symbols.module.function(name, VOID, [*CONTEXT_TYPES, I32, PTR, PTR])
+    Control(Warp(fn, symbols, machine), Plan(body, symbols, is_kernel=False)).lower()
+
+
+def _lower_callees(symbols: Symbols, machine: Machine) -> None:
+    for name, body in symbols.functions.items():
+        _lower_function(symbols.link_name(name), body, symbols, machine)

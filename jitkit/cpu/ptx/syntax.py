@@ -1,0 +1,180 @@
+"""PTX as data. Registers, labels and variables compare by identity, so scopes need no renaming."""
+
+import functools
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from jitkit.errors import UnsupportedError
+
+WARP = 32
+ALL_LANES = (1 << WARP) - 1
+
+_TYPE = re.compile(r"pred|(?:[bsuf]|bf|tf)(\d+)(x2)?|e\dm\dx2")
+
+
+@functools.cache
+def bits_of(type: str) -> int:
+    match = _TYPE.fullmatch(type)
+    if match is None:
+        raise ValueError(f"{type} is not a type")
+    if match[1] is None:
+        return 1 if type == "pred" else 16
+    return int(match[1]) * (2 if match[2] else 1)
+
+
+def is_type(word: str) -> bool:
+    return _TYPE.fullmatch(word) is not None
+
+
+@dataclass(eq=False, slots=True)
+class Register:
+    name: str
+    bits: int
+
+
+@dataclass(eq=False, slots=True)
+class Label:
+    name: str
+    targets: list["Label"] = field(default_factory=list)
+    """The entries, if this names a jump table."""
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    name: str
+    space: str
+    type: str
+    size: int
+    align: int
+    is_extern: bool = False
+    initial: list["Operand"] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Immediate:
+    value: int | float
+    float_bits: int = 0
+    """32 or 64 when `value` is the encoding of a float."""
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """A special register, a function, or the sink `_`."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    base: "Operand"
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """`[base + offset]`, or the same sum as a value."""
+
+    base: "Operand"
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class Generic:
+    """`generic(variable)` in an initialiser."""
+
+    base: "Operand"
+
+
+@dataclass(frozen=True, slots=True)
+class AddressByte:
+    """One byte of an address, in the initialiser of a byte array."""
+
+    base: "Operand"
+    index: int
+
+
+Operand: TypeAlias = (
+    Register | Label | Variable | Immediate | Name | Not | Address | Generic | AddressByte
+)
+
+CARRY = Register("%carry", 1)
+
+
+class Opcode(NamedTuple):
+    text: str
+    name: str
+    modifiers: tuple[str, ...]
+    types: tuple[str, ...]
+
+    def has(self, *modifiers: str) -> bool:
+        return any(modifier in self.modifiers for modifier in modifiers)
+
+    def choice(self, *modifiers: str) -> str | None:
+        """The one of `modifiers` that is present."""
+        return next((word for word in self.modifiers if word in modifiers), None)
+
+
+@functools.cache
+def opcode(text: str) -> Opcode:
+    name, *words = text.replace(".shared::cta", ".shared").split(".")
+    modifiers = tuple(word for word in words if not is_type(word))
+    return Opcode(text, name, modifiers, tuple(filter(is_type, words)))
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """Vector operands are flattened into `outputs` and `inputs`."""
+
+    opcode: Opcode
+    outputs: list[Operand]
+    inputs: list[Operand]
+    place: str
+    guard: Operand | None = None
+
+    @property
+    def reads(self) -> list[Register]:
+        return registers_in(self.inputs)
+
+    @property
+    def writes(self) -> list[Register]:
+        return registers_in(self.outputs)
+
+    def derive(self, text: str, outputs: list[Operand], inputs: list[Operand]) -> "Instruction":
+        """Another instruction with this one's place and guard."""
+        return Instruction(opcode(text), outputs, inputs, self.place, self.guard)
+
+    def unsupported(self, reason: str) -> UnsupportedError:
+        return unsupported(self.place, self.opcode.text, reason)
+
+
+Statement: TypeAlias = Instruction | Label
+
+
+@dataclass
+class Routine:
+    """A kernel or a device function."""
+
+    name: str
+    results: list[Variable | Register]
+    params: list[Variable | Register]
+    body: list[Statement]
+
+
+def registers_in(operands: list[Operand]) -> list[Register]:
+    bases = (item.base if isinstance(item, Address | Not) else item for item in operands)
+    return [base for base in bases if isinstance(base, Register)]
+
+
+def unsupported(place: str, what: str, reason: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{place}: the CPU device cannot run '{what}': {reason}. "
+        "Run this kernel on a GPU, or write that line another way."
+    )
+
+
+def describe(operand: Operand) -> str:
+    if isinstance(operand, Register | Label | Variable):
+        return operand.name
+    if isinstance(operand, Immediate):
+        return str(operand.value)
+    return operand.text if isinstance(operand, Name) else describe(operand.base)
