@@ -1,5 +1,8 @@
 """The exceptions that jitkit raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """The base of every jitkit error."""
@@ -35,3 +38,19 @@ class SanitizerError(Error):
     """A checked launch found a bad access or a race."""
 
     __module__ = "jitkit"
+
+
+def name_kernel(error: Error, title: str) -> None:
+    """Starts the message with the kernel's title, unless an inner kernel has put its own there."""
+    if not vars(error).setdefault("_names_kernel", False):
+        error.args = (f"{title}: {error}",)
+        vars(error)["_names_kernel"] = True
+
+
+@contextmanager
+def naming(title: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        name_kernel(error, title)
+        raise

@@ -1,0 +1,70 @@
+// One argument of a call, read but not yet converted to what the kernel declares.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <ostream>
+
+namespace jitkit {
+
+constexpr size_t kMaxArguments = 512;  // counting every item of a tuple
+
+// DLPack's DLDataType.
+struct DType {
+  enum Code : uint8_t { int_, uint, float_, opaque, bfloat, complex, bool_, e4m3 = 10, e5m2 = 12 };
+  uint8_t code;
+  uint8_t bits;
+  uint16_t lanes;
+
+  uint32_t id() const { return code | bits << 8 | uint32_t{lanes} << 16; }
+  static DType from_id(uint32_t id) { return {uint8_t(id), uint8_t(id >> 8), uint16_t(id >> 16)}; }
+};
+
+// DLPack's DLDevice.
+struct Device {
+  enum Type : int32_t { none, cpu, cuda, cuda_host, cuda_managed = 13 };
+  int32_t type;
+  int32_t index;
+
+  bool operator==(Device other) const { return type == other.type && index == other.index; }
+  bool operator!=(Device other) const { return !(*this == other); }
+};
+
+inline std::ostream& operator<<(std::ostream& out, Device device) {
+  if (device.type == Device::cpu) return out << "cpu";
+  if (device.type != Device::cuda) return out << "DLPack device type " << device.type;
+  return device.index < 0 ? out << "cuda" : out << "cuda:" << device.index;
+}
+
+// jitkit/arguments.py lists the kinds and traits too.
+enum class Kind : uint8_t {
+  none,
+  boolean,
+  integer,
+  real,
+  tensor,
+  record,
+  tuple,
+  descriptor,
+  constant,
+};
+
+// The facts about a value on which a kernel may be specialised.
+enum Trait : uint8_t { kIsOne = 1, kMultipleOf16 = 2, kOver32Bits = 4, kOver63Bits = 8 };
+
+struct Argument {
+  Kind kind;
+  uint8_t traits;
+  bool contiguous;
+  bool read_only;
+  DType dtype;
+  Device device;
+  uint64_t size;  // a record's bytes, or how many items follow a tuple or a descriptor
+  union {
+    int64_t integer;  // as uint64_t under kOver63Bits
+    double real;
+    const void* address;
+  };
+};
+
+}  // namespace jitkit

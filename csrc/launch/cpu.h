@@ -1,0 +1,26 @@
+// The CPU device.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "launch/cpu_abi.h"
+#include "launch/function.h"
+
+namespace jitkit::cpu {
+
+// `code` keeps the entry mapped for as long as the result lives.
+std::shared_ptr<Function> load(CpuEntry entry, std::shared_ptr<void> code, Needs needs);
+
+// The addresses of what compiled code may import, by name.
+std::map<std::string, void*> helpers();
+
+// A launch under way, as the helpers see it.
+struct Run : CpuLaunch {
+  void fail(std::string message);  // the first failure is kept
+
+  std::atomic<int32_t> stopped{0};
+  std::string failure;
+};
+
+}  // namespace jitkit::cpu

@@ -1,0 +1,34 @@
+// How to read values of each Python type, decided once per type by jitkit/arguments.py.
+#pragma once
+
+#include "python/dlpack.h"
+#include "python/support.h"
+
+namespace jitkit::python {
+
+enum class Category {
+  exchanged,  // has DLPack's C exchange API
+  array,
+  boolean,
+  integer,
+  real,
+  record,
+  tuple,
+  descriptor,
+  wrapper,  // tl.constexpr(value)
+  function,
+  constant,
+  foreign,
+};
+
+struct TypeInfo {
+  PyTypeObject* type;
+  Category category;
+  const dlpack::ExchangeApi* api;
+};
+
+inline TypeInfo last_exchanged{};  // nearly always torch.Tensor
+
+const TypeInfo& type_info(PyTypeObject* type);
+
+}  // namespace jitkit::python

@@ -1,0 +1,173 @@
+// The path of every launch: read the arguments, find the variant, size the grid, run.
+#include "python/call.h"
+
+namespace jitkit::python {
+namespace {
+
+// A guard is a jitkit.captures.Guard: where to look, under which name, the object found there, and
+// a copy of that object if it can change.
+bool still_holds(PyObject* const* guard) {
+  PyObject* holder = guard[0];
+  if (PyDict_CheckExact(holder)) {
+    if (PyDict_GetItemWithError(holder, guard[1]) != guard[2]) return false;
+  } else if (PyCell_Check(holder)) {
+    if (PyCell_GET(holder) != guard[2]) return false;
+  } else {
+    PyObject* now = PyObject_GetAttr(holder, guard[1]);
+    Py_XDECREF(now);
+    if (now != guard[2]) return false;
+  }
+  return guard[3] == Py_None || PyObject_RichCompareBool(guard[2], guard[3], Py_EQ) == 1;
+}
+
+void check_captures(Launcher* kernel) {
+  const Ref guards = Ref::share(kernel->guards);
+  for (Py_ssize_t i = 0; guards && i < PyTuple_GET_SIZE(guards.get()); ++i) {
+    if (still_holds(PySequence_Fast_ITEMS(PyTuple_GET_ITEM(guards.get(), i)))) continue;
+    PyErr_Clear();
+    Ref::own(PyObject_CallMethod(reinterpret_cast<PyObject*>(kernel), "_refresh", nullptr));
+    return;
+  }
+}
+
+// Python builds the variant, or finds it in a cache.
+[[gnu::cold]] Ref resolve(Launcher* kernel, Call& call, Device device, const Dim3* block) {
+  State& state = *kernel->state;
+  const uint64_t epoch = state.epoch;
+  const Ref plan = Ref::own(PyObject_CallMethod(reinterpret_cast<PyObject*>(kernel), "_resolve",
+                                                "(O)", call.describe(device, block).get()));
+  Ref variant = make_variant(plan);
+  if (epoch == state.epoch) state.table.insert(call.reader.key, Ref::share(variant));
+  return variant;
+}
+
+// Python tunes, and answers with the winner's presets and whether they hold for later calls.
+[[gnu::cold]] Ref choose(Launcher* kernel, Call& call, Device device, PyObject* grid) {
+  State& state = *kernel->state;
+  const uint64_t epoch = state.epoch;
+  const Ref choice = Ref::own(PyObject_CallMethod(
+      reinterpret_cast<PyObject*>(kernel), "_choose", "OOK", call.describe(device, nullptr).get(),
+      grid ? grid : Py_None, static_cast<unsigned long long>(uintptr_t(call.stream(device)))));
+  Ref presets = attribute(choice, "presets");
+  if (integer_at(choice, "lasting") && epoch == state.epoch) {
+    state.table.insert(call.reader.key, Ref::share(presets));
+  }
+  return presets;
+}
+
+Dim3 size_grid(Call& call, PyObject* given, const VariantObject& variant) {
+  if (given)
+    return PyCallable_Check(given) ? call.grid_from_meta(given) : call.extent(given, "grid");
+  if (!variant.grid) {
+    fail(Fault::argument, "it has no grid. Launch it as kernel[grid](...), or pass grid= to the ",
+         "decorator or to bind().");
+  }
+  return call.extent(variant.grid, "grid");
+}
+
+void read_cuda_settings(Call& call, Launch& launch) {
+  if (PyObject* spec = call.setting(kShared)) {
+    const Dim3 bytes = call.extent(spec, "shared size");
+    if (bytes.y != 1 || bytes.z != 1) {
+      fail(Fault::argument, "shared= must be one number of bytes but is ", bytes, ".");
+    }
+    launch.shared = bytes.x;
+  }
+  if (PyObject* spec = call.setting(kCluster)) {
+    launch.cluster = call.extent(spec, "cluster");
+    if (!launch.cluster.volume()) {
+      fail(Fault::argument, "the cluster ", launch.cluster, " is empty. Leave cluster= out.");
+    }
+  }
+}
+
+Ref find_constants(PyObject* own, const VariantObject& variant) {
+  if (!own && !variant.always_needs_table) return {};
+  if (own && PyDict_Check(own)) {
+    return Ref::own(PyObject_CallMethodOneArg(variant.tables, JITKIT_NAME("encode"), own));
+  }
+  return Ref::own(PyObject_GetItem(variant.tables, own ? own : Py_None));
+}
+
+void launch(Launcher* kernel, Call& call, PyObject* grid, Ref& found) {
+  State& state = *kernel->state;
+  Key& key = call.reader.key;
+  call.read();
+  const Device device = call.device();
+  key.add(uint64_t(device.type) << 32 | device.index);
+  check_captures(kernel);
+
+  Ref winner;
+  if (state.signature.tuning_key) {
+    call.read_tuning_key();
+    winner = Ref::share(state.table.find(key));
+    if (!winner) winner = choose(kernel, call, device, grid);
+    call.apply(winner);
+    call.read_tuned();
+  }
+
+  Launch launch{};
+  const bool per_block = state.signature.takes_block && device.type == Device::cpu;
+  if (state.signature.takes_block) {
+    launch.block = call.block();
+    read_cuda_settings(call, launch);
+    if (per_block) key.add(launch.block.x | launch.block.y << 11 | launch.block.z << 22);
+  }
+  found = Ref::share(state.table.find(key));
+  if (!found) found = resolve(kernel, call, device, per_block ? &launch.block : nullptr);
+  const VariantObject& variant = *reinterpret_cast<VariantObject*>(found.get());
+
+  launch.grid = size_grid(call, grid, variant);
+  PyObject* cooperative = call.setting(kCooperative);
+  launch.cooperative = cooperative && PyObject_IsTrue(cooperative);
+  const Ref constants = find_constants(call.setting(kConstants), variant);
+  if (constants) launch.constants = PyBytes_AS_STRING(constants.get());
+  launch.stream = call.stream(device);
+  launch.other_streams = &call.reader.other_streams;
+  launch.arguments = call.reader.arguments;
+  // Even on a GPU: the driver blocks while its queue is full.
+  const WithoutGil released;
+  variant.variant->run(launch);
+}
+
+// Lets the kernel put its name, and the user's own lines, into the error that is set.
+[[gnu::cold]] void explain(Launcher* kernel, PyObject* variant) {
+  PyObject *type, *error, *traceback;
+  PyErr_Fetch(&type, &error, &traceback);
+  PyErr_NormalizeException(&type, &error, &traceback);
+  PyObject* plan = variant ? reinterpret_cast<VariantObject*>(variant)->plan : Py_None;
+  Py_XDECREF(
+      PyObject_CallMethod(reinterpret_cast<PyObject*>(kernel), "_explain", "OO", error, plan));
+  PyErr_Restore(type, error, traceback);
+}
+
+}  // namespace
+
+PyObject* dispatch(Launcher* kernel, PyObject* grid, PyObject* presets, PyObject* const* args,
+                   size_t nargsf, PyObject* keywords) {
+  Ref variant;
+  PyObject* result = guarded([&] {
+    if (!kernel->state) fail(Fault::argument, "make kernels with jk.kernel or jk.from_source.");
+    Call call(*kernel->state, true);
+    call.bind(args, PyVectorcall_NARGS(nargsf), keywords);
+    if (presets) call.apply(presets);
+    launch(kernel, call, grid, variant);
+    return none();
+  });
+  if (!result) explain(kernel, variant);
+  return result;
+}
+
+Ref describe(Launcher* kernel, bool with_block, PyObject* presets, PyObject* const* args,
+             size_t count, PyObject* keywords) {
+  Call call(*kernel->state, false);
+  call.bind(args, count, keywords);
+  call.apply(presets);
+  call.read();
+  check_captures(kernel);
+  if (!with_block || !kernel->state->signature.takes_block) return call.describe({}, nullptr);
+  const Dim3 block = call.block();
+  return call.describe({}, &block);
+}
+
+}  // namespace jitkit::python

@@ -1,0 +1,165 @@
+// jitkit._native; jitkit/_native.pyi describes it.
+#include <cxxabi.h>
+
+#include "launch/cpu.h"
+#include "launch/cuda_driver.h"
+#include "launch/cuda_function.h"
+#include "python/helpers.h"
+#include "python/launcher.h"
+
+namespace jitkit::python {
+
+void set_error(const Error& error) {
+  constexpr const char* kNames[] = {"ArgumentError", "LaunchError", "UnsupportedError"};
+  Py_XDECREF(guarded([&] {
+    // A kernel's own text can be in the message.
+    const std::string_view text = error.what();
+    PyErr_SetObject(imported("jitkit.errors", kNames[int(error.fault)]),
+                    Ref::own(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace")));
+    return none();
+  }));
+}
+
+namespace {
+
+template <Ref (*function)(PyObject*)>
+PyObject* entry(PyObject*, PyObject* args) {
+  return guarded([&] { return function(args); });
+}
+
+template <class... Targets>
+void parse(PyObject* args, const char* format, Targets*... targets) {
+  if (!PyArg_ParseTuple(args, format, targets...)) throw Raised();
+}
+
+Ref integer(int64_t value) { return Ref::own(PyLong_FromLongLong(value)); }
+
+Ref cuda_device_count(PyObject*) { return integer(cuda::device_count()); }
+Ref cuda_current_device(PyObject*) { return integer(cuda::current_device()); }
+Ref cuda_driver_version(PyObject*) { return integer(cuda::driver_version()); }
+
+Ref cuda_device_of(PyObject* address) {
+  return integer(cuda::device_of(reinterpret_cast<void*>(to_integer(address))));
+}
+
+Ref cuda_describe(PyObject* index) {
+  const cuda::Gpu& gpu = cuda::Gpu::at(to_integer(index));
+  return Ref::own(Py_BuildValue(
+      "si", gpu.name().c_str(),
+      10 * gpu.attribute(cuda::kCapabilityMajor) + gpu.attribute(cuda::kCapabilityMinor)));
+}
+
+Ref cuda_synchronize(PyObject* index) {
+  cuda::Gpu& gpu = cuda::Gpu::at(to_integer(index));
+  {
+    const WithoutGil released;
+    gpu.synchronize();
+  }
+  return none();
+}
+
+Ref cuda_load(PyObject* args) {
+  int device;
+  PyObject* artifact;
+  parse(args, "iO", &device, &artifact);
+  const Ref binary = attribute(artifact, "binary");
+  const std::string cubin(PyBytes_AS_STRING(binary.get()), PyBytes_GET_SIZE(binary.get()));
+  Needs needs = read_needs(artifact);
+  std::shared_ptr<Function> function;
+  {
+    const WithoutGil released;  // loading can wait for running kernels
+    function = cuda::load(device, cubin, std::move(needs));
+  }
+  return make_function(std::move(function));
+}
+
+Ref cpu_load(PyObject* args) {
+  unsigned long long address;
+  PyObject *code, *artifact;
+  parse(args, "KOO", &address, &code, &artifact);
+  // Only Python objects own functions, so the last owner holds the GIL.
+  std::shared_ptr<void> owner(Py_NewRef(code), Py_DecRef);
+  return make_function(
+      cpu::load(reinterpret_cast<CpuEntry>(address), std::move(owner), read_needs(artifact)));
+}
+
+Ref cpu_helpers(PyObject*) {
+  Ref table = Ref::own(PyDict_New());
+  for (const auto& [name, address] : cpu::helpers()) {
+    if (PyDict_SetItemString(table, name.c_str(), integer(intptr_t(address)))) throw Raised();
+  }
+  return table;
+}
+
+Ref demangle(PyObject* name) {
+  const std::unique_ptr<char, decltype(&std::free)> text(
+      abi::__cxa_demangle(to_string(name).c_str(), nullptr, nullptr, nullptr), std::free);
+  return text ? Ref::own(PyUnicode_FromString(text.get())) : Ref::share(name);
+}
+
+Ref to_tuple(const std::vector<int64_t>& values) {
+  Ref tuple = Ref::own(PyTuple_New(values.size()));
+  for (size_t i = 0; i < values.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.get(), i, integer(values[i]).release());
+  }
+  return tuple;
+}
+
+Ref inspect(PyObject* args) {
+  PyObject *value, *name;
+  parse(args, "OU", &value, &name);
+  const LoneValue lone(value, name);
+  const Argument& argument = lone.argument();
+  const Layout& layout = lone.layout();
+  return Ref::own(Py_BuildValue("iI(ii)LLOO", int(argument.kind), argument.dtype.id(),
+                                argument.device.type, argument.device.index, argument.integer,
+                                layout.item_size, to_tuple(layout.shape).get(),
+                                to_tuple(layout.strides).get()));
+}
+
+Ref encode(PyObject* args) {
+  PyObject *source, *values;
+  parse(args, "OO", &source, &values);
+  const Slot slot = read_slot(source);
+  const Ref name = attribute(source, "name");
+  std::string bytes;
+  for_each(values, [&](PyObject* value) {
+    bytes.resize(bytes.size() + slot.size);
+    pack(slot, LoneValue(value, name).argument(), &bytes[bytes.size() - slot.size]);
+  });
+  return Ref::own(PyBytes_FromStringAndSize(bytes.data(), bytes.size()));
+}
+
+PyMethodDef functions[] = {
+    {"cuda_device_count", entry<cuda_device_count>, METH_NOARGS, nullptr},
+    {"cuda_current_device", entry<cuda_current_device>, METH_NOARGS, nullptr},
+    {"cuda_driver_version", entry<cuda_driver_version>, METH_NOARGS, nullptr},
+    {"cuda_device_of", entry<cuda_device_of>, METH_O, nullptr},
+    {"cuda_describe", entry<cuda_describe>, METH_O, nullptr},
+    {"cuda_synchronize", entry<cuda_synchronize>, METH_O, nullptr},
+    {"cuda_load", entry<cuda_load>, METH_VARARGS, nullptr},
+    {"cpu_load", entry<cpu_load>, METH_VARARGS, nullptr},
+    {"cpu_helpers", entry<cpu_helpers>, METH_NOARGS, nullptr},
+    {"demangle", entry<demangle>, METH_O, nullptr},
+    {"inspect", entry<inspect>, METH_VARARGS, nullptr},
+    {"encode", entry<encode>, METH_VARARGS, nullptr},
+    {},
+};
+
+PyModuleDef definition{
+    PyModuleDef_HEAD_INIT, "jitkit._native", nullptr, -1, functions, {}, {}, {}, {}};
+
+}  // namespace
+}  // namespace jitkit::python
+
+PyMODINIT_FUNC PyInit__native() {
+  using namespace jitkit::python;
+  return guarded([] {
+    Ref module = Ref::own(PyModule_Create(&definition));
+    if (PyModule_AddFunctions(module, helper_functions)) throw Raised();
+    for (PyTypeObject* type : {&launcher_type, &launchable_type, &variant_type}) {
+      if (PyModule_AddType(module, type)) throw Raised();
+    }
+    return module;
+  });
+}

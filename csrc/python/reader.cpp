@@ -1,0 +1,266 @@
+#include "python/reader.h"
+
+#include <cstring>
+
+#include "launch/cuda_driver.h"
+#include "python/categories.h"
+
+namespace jitkit::python {
+namespace {
+
+constexpr uint8_t kAllTraits = 0xff;
+
+// Constants' words must not be mistaken for arguments'.
+uint64_t constant_word(Kind kind, uint64_t detail = 0) {
+  return key_word(kind, kAllTraits, detail);
+}
+
+double to_real(PyObject* value) {
+  const double real = PyFloat_AsDouble(value);
+  if (real == -1 && PyErr_Occurred()) throw Raised();
+  return real;
+}
+
+class Depth {
+ public:
+  Depth() {
+    if (Py_EnterRecursiveCall(" in a kernel's argument")) throw Raised();
+  }
+  ~Depth() { Py_LeaveRecursiveCall(); }
+};
+
+}  // namespace
+
+PyObject* Interner::by_identity(PyObject* value) {
+  if (!known_.count(value)) {
+    if (PyDict_SetItem(values, Ref::own(PyLong_FromVoidPtr(value)), value)) throw Raised();
+    known_.insert(value);
+  }
+  return value;
+}
+
+PyObject* Interner::by_value(PyObject* value) {
+  if (known_.count(value)) return value;
+  const Ref typed = Ref::own(PyTuple_Pack(2, Py_TYPE(value), value));
+  PyObject* first = PyDict_SetDefault(values, typed, value);
+  if (!first) throw Raised();
+  known_.insert(first);
+  return first;
+}
+
+Argument& Reader::next() {
+  if (count == kMaxArguments) {
+    fail(Fault::argument, "the arguments hold more than ", kMaxArguments,
+         " values. Pass long sequences in a tensor.");
+  }
+  return arguments[count] = Argument{};
+}
+
+Argument& Reader::append(PyObject* source, Kind kind) {
+  Argument& argument = next();
+  argument.kind = kind;
+  sources[count++] = source;
+  return argument;
+}
+
+void Reader::read(PyObject* value, uint8_t traits) {
+  PyTypeObject* type = Py_TYPE(value);
+  if (type == last_exchanged.type) {
+    Argument& argument = next();
+    if (!view_exchanged(value, *last_exchanged.api, argument)) return read_foreign(value, traits);
+    add_tensor(value, argument, traits);
+  } else if (type == &PyLong_Type) {
+    read_integer(value, traits);
+  } else if (type == &PyFloat_Type) {
+    append(value, Kind::real).real = PyFloat_AS_DOUBLE(value);
+    key.add(key_word(Kind::real));
+  } else if (value == Py_None) {
+    append(value, Kind::none);
+    key.add(key_word(Kind::none));
+  } else if (type == &PyBool_Type) {
+    append(value, Kind::boolean).integer = value == Py_True;
+    key.add(key_word(Kind::boolean));
+  } else {
+    read_other(value, traits);
+  }
+}
+
+void Reader::read_other(PyObject* value, uint8_t traits) {
+  const TypeInfo& info = type_info(Py_TYPE(value));
+  switch (info.category) {
+    case Category::exchanged:
+      last_exchanged = info;
+      return read(value, traits);
+    case Category::array:
+    case Category::record: {
+      Argument& argument = next();
+      if (!view_buffer(value, argument)) return read_foreign(value, traits);
+      if (info.category == Category::array && argument.kind == Kind::tensor) {
+        return add_tensor(value, argument, traits);
+      }
+      argument.kind = Kind::record;
+      sources[count++] = value;
+      return key.add(key_word(Kind::record, 0, argument.size));
+    }
+    case Category::boolean:
+      return read(PyObject_IsTrue(value) ? Py_True : Py_False, traits);
+    case Category::integer:
+      return read_integer(kept_.emplace_back(Ref::own(PyNumber_Index(value))), traits);
+    case Category::real:
+      append(value, Kind::real).real = to_real(value);
+      return key.add(key_word(Kind::real));
+    case Category::tuple:
+      return read_items(value);
+    case Category::descriptor:
+      return read_descriptor(value);
+    case Category::foreign:
+      return read_foreign(value, traits);
+    default:
+      append(value, Kind::constant);
+      key.add(key_word(Kind::constant));
+      return read_constant(value);
+  }
+}
+
+void Reader::read_integer(PyObject* value, uint8_t traits) {
+  int overflow;
+  int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+  if (overflow) {
+    integer = PyLong_AsUnsignedLongLong(value);
+    if (PyErr_Occurred()) {
+      PyErr_Clear();
+      fail(Fault::argument, "'", to_string(parameter), "' is an integer outside the range of ",
+           "64 bits. Pass a float, or a smaller value.");
+    }
+  }
+  Argument& argument = append(value, Kind::integer);
+  argument.integer = integer;
+  argument.traits = (integer == 1 ? kIsOne : 0) | (integer % 16 ? 0 : kMultipleOf16) |
+                    (integer == int32_t(integer) ? 0 : kOver32Bits) | (overflow ? kOver63Bits : 0);
+  key.add(key_word(Kind::integer, argument.traits & traits));
+}
+
+void Reader::read_items(PyObject* tuple) {
+  const Depth depth;
+  const size_t size = PyTuple_GET_SIZE(tuple);
+  append(tuple, Kind::tuple).size = size;
+  key.add(key_word(Kind::tuple, 0, size));
+  key.add(uintptr_t(Py_TYPE(tuple)));
+  for (size_t i = 0; i < size; ++i) read(PyTuple_GET_ITEM(tuple, i), item_traits);
+}
+
+// Triton's TensorDescriptor. Its items: base, shape, strides, pads with NaN, rounds to TF32.
+void Reader::read_descriptor(PyObject* descriptor) {
+  const auto field = [&](PyObject* name) -> PyObject* {
+    return kept_.emplace_back(Ref::own(PyObject_GetAttr(descriptor, name)));
+  };
+  const size_t first = count;
+  append(descriptor, Kind::descriptor);
+  key.add(key_word(Kind::descriptor));
+  read(field(JITKIT_NAME("base")), 0);
+  for (PyObject* name : {JITKIT_NAME("shape"), JITKIT_NAME("strides")}) {
+    for_each(field(name), [&](PyObject* item) { read(item, 0); });
+  }
+  const bool pads_with_nan = !PyUnicode_Compare(field(JITKIT_NAME("padding")), JITKIT_NAME("nan"));
+  PyObject* rounds = JITKIT_NAME("round_f32_to_tf32");
+  rounds = PyObject_HasAttr(descriptor, rounds) ? field(rounds) : Py_False;
+  read(pads_with_nan ? Py_True : Py_False, 0);
+  read(rounds, 0);
+  arguments[first].size = count - first - 1;
+  read_constant(rounds);
+  read_constant(Ref::own(PySequence_Tuple(field(JITKIT_NAME("block_shape")))));
+}
+
+void Reader::read_constant(PyObject* value) {
+  if (PyLong_CheckExact(value)) {
+    int overflow;
+    const int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+    key.add(constant_word(Kind::integer, overflow != 0));
+    return key.add(overflow ? uintptr_t(interner_.by_value(value)) : integer);
+  }
+  if (value == Py_None) return key.add(constant_word(Kind::none));
+  if (PyBool_Check(value)) return key.add(constant_word(Kind::boolean, value == Py_True));
+
+  const Depth depth;
+  const Category category = type_info(Py_TYPE(value)).category;
+  uint64_t detail;
+  if (category == Category::tuple) {
+    key.add(constant_word(Kind::tuple, PyTuple_GET_SIZE(value)));
+    key.add(uintptr_t(Py_TYPE(value)));
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(value); ++i) {
+      read_constant(PyTuple_GET_ITEM(value, i));
+    }
+    return;
+  } else if (category == Category::wrapper) {
+    return read_constant(Ref::own(PyObject_GetAttr(value, JITKIT_NAME("value"))));
+  } else if (category == Category::real) {
+    const double real = to_real(value);  // by its bits, since -0.0 == 0.0 and NaN != NaN
+    std::memcpy(&detail, &real, sizeof detail);
+  } else if (category == Category::function) {
+    detail = uintptr_t(interner_.by_identity(value));
+  } else if (category == Category::exchanged ||
+             Py_TYPE(value)->tp_hash == PyObject_HashNotImplemented) {
+    fail(Fault::argument, "'", to_string(parameter), "' is fixed at compile time, so it cannot be ",
+         "a ", Py_TYPE(value)->tp_name, ". Pass a number, a string, a dtype or a tuple of those.");
+  } else {
+    detail = uintptr_t(interner_.by_value(value));
+  }
+  key.add(constant_word(category == Category::real ? Kind::real : Kind::constant));
+  key.add(detail);
+}
+
+void Reader::read_option(PyObject* name, PyObject* value) {
+  parameter = name;
+  key.add(constant_word(Kind::record));
+  key.add(uintptr_t(interner_.by_value(name)));
+  if (!PyDict_Check(value)) return read_constant(value);
+  read_constant(Ref::own(PyList_AsTuple(Ref::own(PyDict_Items(value)))));  // Triton's extern_libs
+}
+
+Device Reader::settle_device(Device requested, std::pair<int, int>& clash) {
+  if (!mixed_ && requested.type == Device::none && device_.type != Device::none) return device_;
+
+  // A GPU tensor decides before a host one, which may be pinned.
+  int chooser = -1;
+  Device device = requested;
+  for (size_t i = 0; i < count; ++i) {
+    const Argument& argument = arguments[i];
+    const bool open = device.type == Device::none || (chooser >= 0 && device.type == Device::cpu) ||
+                      (device.index < 0 && device.type == argument.device.type);
+    if (argument.kind != Kind::tensor || !open || argument.device == device) continue;
+    device = argument.device;
+    chooser = i;
+  }
+  if (device.type == Device::none) device = {cuda::device_count() ? Device::cuda : Device::cpu, -1};
+  if (device.index < 0) device.index = device.type == Device::cuda ? cuda::current_device() : 0;
+
+  for (size_t i = 0; i < count; ++i) {
+    Argument& argument = arguments[i];
+    if (argument.kind != Kind::tensor || argument.device == device) continue;
+    const bool may_be_pinned = device.type == Device::cuda && argument.device.type == Device::cpu;
+    const void* mapped = may_be_pinned ? cuda::map_pinned(device.index, argument.address) : nullptr;
+    if (!mapped) {
+      clash = {chooser, i};
+      break;
+    }
+    argument.address = mapped;
+  }
+  return device;
+}
+
+void* Reader::current_stream(Device device) const {
+  const dlpack::ExchangeApi* api = stream_owner_;
+  if (!api) {
+    if (!other_streams.empty()) return other_streams.front();
+    // With no GPU tensor to ask, follow torch if the program uses it.
+    PyObject* torch = PyDict_GetItem(PyImport_GetModuleDict(), JITKIT_NAME("torch"));
+    if (!torch) return nullptr;
+    const Ref type = Ref::own(PyObject_GetAttr(torch, JITKIT_NAME("Tensor")));
+    api = type_info(reinterpret_cast<PyTypeObject*>(type.get())).api;
+  }
+  void* stream = nullptr;
+  if (api && api->current_stream(device.type, device.index, &stream)) throw Raised();
+  return stream;
+}
+
+}  // namespace jitkit::python

@@ -1,0 +1,102 @@
+// Reads Python values into arguments, and builds the key of the variant that they need.
+#pragma once
+
+#include <unordered_set>
+#include <vector>
+
+#include "launch/table.h"
+#include "python/dlpack.h"
+#include "python/support.h"
+
+namespace jitkit::python {
+
+// Gives equal compile-time values one address, which can then stand for them in a key.
+class Interner {
+ public:
+  PyObject* by_value(PyObject* value);
+  PyObject* by_identity(PyObject* value);
+
+  Ref values = Ref::own(PyDict_New());  // owns everything whose address was given out
+
+ private:
+  std::unordered_set<PyObject*> known_;
+};
+
+inline uint64_t key_word(Kind kind, uint8_t traits = 0, uint64_t detail = 0) {
+  return uint64_t(kind) | traits << 8 | detail << 16;
+}
+
+// Where a tensor's elements lie, in bytes from its address.
+struct Layout {
+  int64_t item_size;
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;
+};
+
+class Reader {
+ public:
+  // Unless `launching`, tensors need no memory and may lie on any devices.
+  Reader(Interner& interner, bool launching) : interner_(interner), launching_(launching) {}
+
+  // Appends an argument, or for a tuple several. Only the `traits` named go into the key.
+  void read(PyObject* value, uint8_t traits);
+  void read_constant(PyObject* value);
+  void read_option(PyObject* name, PyObject* value);
+
+  // The one device of the tensors read, or `requested`, to which pinned host tensors are mapped.
+  // If they disagree, `clash` is set to two arguments that do (the first is -1 for `requested`).
+  Device settle_device(Device requested, std::pair<int, int>& clash);
+  void* current_stream(Device device) const;
+
+  Key key;
+  size_t count = 0;
+  Argument arguments[kMaxArguments];
+  PyObject* sources[kMaxArguments];
+  std::vector<void*> other_streams;
+  PyObject* parameter = nullptr;  // the name of the one being read, for errors
+  uint8_t item_traits = 0;        // as in Triton, do_not_specialize does not reach into a tuple
+  std::vector<Layout>* layouts = nullptr;  // if set, receives each tensor's, by argument
+
+ private:
+  Argument& append(PyObject* source, Kind kind);
+  void read_other(PyObject* value, uint8_t traits);
+  void read_integer(PyObject* value, uint8_t traits);
+  void read_items(PyObject* tuple);
+  void read_descriptor(PyObject* descriptor);
+  void read_foreign(PyObject* value, uint8_t traits);
+  bool view_exchanged(PyObject* value, const dlpack::ExchangeApi& api, Argument& argument);
+  bool view_buffer(PyObject* value, Argument& argument);
+  void view_capsule(PyObject* capsule, Argument& argument);
+  bool view(const dlpack::Tensor& tensor, Argument& argument);
+  void note_layout(int32_t rank, const int64_t* shape, const int64_t* strides, int64_t stride_unit,
+                   int64_t item_size);
+  void add_tensor(PyObject* source, Argument& argument, uint8_t traits);
+  Argument& next();
+
+  Interner& interner_;
+  const bool launching_;
+  Device device_{Device::none, 0};
+  bool mixed_ = false;
+  const dlpack::ExchangeApi* stream_owner_ = nullptr;
+  std::vector<Ref> kept_;  // what the arguments' addresses and sources depend on
+};
+
+// A value read outside any call.
+class LoneValue {
+ public:
+  LoneValue(PyObject* value, PyObject* name) {
+    reader_.parameter = name;
+    reader_.layouts = &layouts_;
+    reader_.read(value, 0);
+    layouts_.resize(1);
+  }
+  const Argument& argument() const { return reader_.arguments[0]; }
+  const Layout& layout() const { return layouts_[0]; }
+
+ private:
+  Interner interner_;
+  Reader reader_{interner_, true};
+  std::vector<Layout> layouts_;
+};
+
+}  // namespace jitkit::python

@@ -1,0 +1,131 @@
+// Ownership and errors at CPython's C interface.
+#pragma once
+
+#include <Python.h>
+
+#include <string>
+#include <utility>
+
+#include "launch/error.h"
+
+namespace jitkit::python {
+
+struct Raised {};  // a Python exception is set
+
+class Ref {
+ public:
+  Ref() = default;
+  Ref(Ref&& other) noexcept : object_(other.release()) {}
+  Ref& operator=(Ref other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Ref() { Py_XDECREF(object_); }
+
+  // Takes the result of a C API call, which is null after an error.
+  static Ref own(PyObject* object) {
+    if (!object) throw Raised();
+    return Ref(object);
+  }
+  static Ref share(PyObject* object) { return Ref(Py_XNewRef(object)); }
+
+  operator PyObject*() const { return object_; }
+  PyObject* get() const { return object_; }
+  PyObject* release() { return std::exchange(object_, nullptr); }
+
+ private:
+  explicit Ref(PyObject* object) : object_(object) {}
+  PyObject* object_ = nullptr;
+};
+
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  ~WithoutGil() noexcept(false) { PyEval_RestoreThread(state_); }  // may end a daemon thread
+  WithoutGil(const WithoutGil&) = delete;
+
+ private:
+  PyThreadState* state_;
+};
+
+// A name interned once per place of use.
+#define JITKIT_NAME(text)                                           \
+  ([] {                                                             \
+    static PyObject* const name = PyUnicode_InternFromString(text); \
+    return name;                                                    \
+  }())
+
+inline Ref attribute(PyObject* object, const char* name) {
+  return Ref::own(PyObject_GetAttrString(object, name));
+}
+
+inline Ref imported(const char* module, const char* name) {
+  return attribute(Ref::own(PyImport_ImportModule(module)), name);
+}
+
+inline int64_t to_integer(PyObject* object) {
+  const int64_t value = PyLong_AsLongLong(object);
+  if (value == -1 && PyErr_Occurred()) throw Raised();
+  return value;
+}
+
+inline std::string to_string(PyObject* object) {
+  const char* text = PyUnicode_AsUTF8(object);
+  if (!text) throw Raised();
+  return text;
+}
+
+inline std::string repr(PyObject* object) { return to_string(Ref::own(PyObject_Repr(object))); }
+
+inline int64_t integer_at(PyObject* object, const char* name) {
+  return to_integer(attribute(object, name));
+}
+
+inline std::string string_at(PyObject* object, const char* name) {
+  return to_string(attribute(object, name));
+}
+
+template <class Visit>
+void for_each(PyObject* iterable, Visit visit) {
+  const Ref items = Ref::own(PySequence_Tuple(iterable));
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items.get()); ++i) {
+    visit(PyTuple_GET_ITEM(items.get(), i));
+  }
+}
+
+void set_error(const Error& error);
+
+// Runs `body`, which returns a Ref, as a function that Python calls.
+template <class Body>
+PyObject* guarded(Body body) {
+  try {
+    return body().release();
+  } catch (const Raised&) {
+  } catch (const Error& error) {
+    set_error(error);
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    set_error(Error(Fault::launch, error.what()));
+  }
+  return nullptr;
+}
+
+inline Ref none() { return Ref::share(Py_None); }
+
+template <class Function>
+PyCFunction as_method(Function* function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+inline PyTypeObject collected_type(const char* name, size_t size) {
+  PyTypeObject type{};
+  const PyVarObject head[] = {PyVarObject_HEAD_INIT(nullptr, 0)};
+  type.ob_base = head[0];
+  type.tp_name = name;
+  type.tp_basicsize = size;
+  type.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC;
+  return type;
+}
+
+}  // namespace jitkit::python

@@ -1,0 +1,166 @@
+// The Reader's ways into each kind of tensor. None copies, and none synchronises.
+#include <cstring>
+
+#include "python/categories.h"
+#include "python/reader.h"
+
+namespace jitkit::python {
+namespace {
+
+struct Shape {
+  bool empty = false;
+  bool contiguous = true;
+};
+
+inline Shape measure(int32_t rank, const int64_t* shape, const int64_t* strides, int64_t step) {
+  Shape result;
+  for (int32_t axis = rank - 1; axis >= 0; --axis) {
+    result.empty |= shape[axis] == 0;
+    result.contiguous &= !strides || shape[axis] == 1 || strides[axis] == step;
+    step *= shape[axis];
+  }
+  result.contiguous |= result.empty;
+  return result;
+}
+
+bool asks_true(PyObject* object, PyObject* method) {
+  if (!PyObject_HasAttr(reinterpret_cast<PyObject*>(Py_TYPE(object)), method)) return false;
+  return Ref::own(PyObject_CallMethodNoArgs(object, method)).get() == Py_True;
+}
+
+// torch exports views whose conjugation or negation is still pending as if they were plain.
+// Asking is slow, but the real ones (`z.conj().imag`) never have a unit stride.
+bool is_lazy_view(PyObject* value, const dlpack::Tensor& tensor) {
+  if (tensor.dtype.code == DType::complex) {
+    return asks_true(value, JITKIT_NAME("is_conj")) || asks_true(value, JITKIT_NAME("is_neg"));
+  }
+  if (tensor.dtype.code != DType::float_ || !tensor.strides) return false;
+  for (int32_t axis = tensor.rank - 1; axis >= 0; --axis) {
+    if (tensor.strides[axis] == 1 && tensor.shape[axis] > 1) return false;
+  }
+  return asks_true(value, JITKIT_NAME("is_neg"));
+}
+
+// From the struct module's code. Records are opaque; zero lanes mean that no kernel can read it.
+DType buffer_dtype(const char* format, uint8_t bits) {
+  if (*format == '@' || *format == '=' || *format == '<') ++format;
+  if (*format == 'T') return {DType::opaque, 0, 1};
+  if (*format == 'Z' && format[1] != 'g') return {DType::complex, bits, 1};
+  if (*format == '?') return {DType::bool_, bits, 1};
+  if (std::strchr("efd", *format)) return {DType::float_, bits, 1};
+  if (std::strchr("bhilq", *format)) return {DType::int_, bits, 1};
+  if (std::strchr("BHILQ", *format)) return {DType::uint, bits, 1};
+  return {};
+}
+
+}  // namespace
+
+// False for a tensor that has elements but no memory.
+bool Reader::view(const dlpack::Tensor& tensor, Argument& argument) {
+  const Shape shape = measure(tensor.rank, tensor.shape, tensor.strides, 1);
+  argument.kind = Kind::tensor;
+  argument.contiguous = shape.contiguous;
+  argument.dtype = tensor.dtype;
+  argument.device = tensor.device;
+  argument.address = tensor.data + tensor.byte_offset;
+  if (tensor.device.type == Device::cuda_host) argument.device = {Device::cpu, 0};
+  if (tensor.device.type == Device::cuda_managed) argument.device.type = Device::cuda;
+  if (layouts) {
+    const int64_t item_size = (tensor.dtype.bits * tensor.dtype.lanes + 7) / 8;
+    note_layout(tensor.rank, tensor.shape, tensor.strides, item_size, item_size);
+  }
+  // A view of no memory still adds its offset to the null address.
+  return shape.empty || uintptr_t(tensor.data) >= 4096;
+}
+
+void Reader::note_layout(int32_t rank, const int64_t* shape, const int64_t* strides,
+                         int64_t stride_unit, int64_t item_size) {
+  layouts->resize(count + 1);
+  Layout& layout = layouts->back() = {item_size, {shape, shape + rank}, std::vector<int64_t>(rank)};
+  for (int64_t axis = rank - 1, step = item_size; axis >= 0; step *= shape[axis--]) {
+    layout.strides[axis] = strides ? strides[axis] * stride_unit : step;
+  }
+}
+
+bool Reader::view_exchanged(PyObject* value, const dlpack::ExchangeApi& api, Argument& argument) {
+  dlpack::Tensor tensor;
+  if (api.read_tensor(value, &tensor)) {
+    PyErr_Clear();
+    return false;
+  }
+  if (tensor.device.type != Device::cpu) stream_owner_ = &api;
+  return view(tensor, argument) && !is_lazy_view(value, tensor);
+}
+
+// The address stays good after the release, since the call holds the object.
+bool Reader::view_buffer(PyObject* value, Argument& argument) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(value, &buffer, PyBUF_RECORDS_RO)) {
+    PyErr_Clear();
+    return false;
+  }
+  argument.dtype = buffer_dtype(buffer.format ? buffer.format : "B", 8 * buffer.itemsize);
+  const bool one_record = buffer.ndim == 0 && argument.dtype.code == DType::opaque;
+  argument.kind = one_record ? Kind::record : Kind::tensor;
+  argument.contiguous =
+      measure(buffer.ndim, buffer.shape, buffer.strides, buffer.itemsize).contiguous;
+  argument.read_only = buffer.readonly;
+  argument.device = {Device::cpu, 0};
+  argument.size = buffer.len;
+  argument.address = buffer.buf;
+  if (layouts) note_layout(buffer.ndim, buffer.shape, buffer.strides, 1, buffer.itemsize);
+  PyBuffer_Release(&buffer);
+  return true;
+}
+
+// The capsule is left unconsumed, so it frees its tensor when the call drops it.
+void Reader::view_capsule(PyObject* capsule, Argument& argument) {
+  if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
+    const auto* versioned =
+        static_cast<dlpack::VersionedTensor*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+    view(versioned->tensor, argument);
+    argument.read_only = versioned->flags & dlpack::kReadOnly;
+  } else if (const void* tensor = PyCapsule_GetPointer(capsule, "dltensor")) {
+    view(*static_cast<const dlpack::Tensor*>(tensor), argument);
+  } else {
+    throw Raised();
+  }
+}
+
+// Python's turn: it finds another way to the value, or raises with the reason why there is none.
+void Reader::read_foreign(PyObject* value, uint8_t traits) {
+  PyObject* adapted = kept_.emplace_back(
+      Ref::own(PyObject_CallFunctionObjArgs(imported("jitkit.foreign", "adapt"), value, parameter,
+                                            launching_ ? Py_True : Py_False, nullptr)));
+  if (!PyTuple_Check(adapted)) return read(adapted, traits);
+
+  Argument& argument = next();
+  const Ref carrier = attribute(adapted, "carrier");
+  if (PyCapsule_CheckExact(carrier.get())) {
+    view_capsule(carrier, argument);
+  } else if (const auto* api = type_info(Py_TYPE(carrier.get())).api;
+             !(api ? view_exchanged(carrier, *api, argument) : view_buffer(carrier, argument))) {
+    return read_foreign(carrier, traits);
+  }
+  argument.kind = Kind::tensor;
+  if (const int64_t dtype = integer_at(adapted, "dtype")) argument.dtype = DType::from_id(dtype);
+  if (const int32_t gpu = integer_at(adapted, "gpu"); gpu >= 0) {
+    argument.device = {Device::cuda, gpu};
+  }
+  if (void* stream = reinterpret_cast<void*>(integer_at(adapted, "stream"))) {
+    if (!std::count(other_streams.begin(), other_streams.end(), stream)) {
+      other_streams.push_back(stream);
+    }
+  }
+  add_tensor(value, argument, traits);
+}
+
+void Reader::add_tensor(PyObject* source, Argument& argument, uint8_t traits) {
+  argument.traits = uintptr_t(argument.address) % 16 ? 0 : kMultipleOf16;
+  sources[count++] = source;
+  key.add(key_word(Kind::tensor, argument.traits & traits, argument.dtype.id()));
+  if (device_.type == Device::none) device_ = argument.device;
+  mixed_ |= device_ != argument.device;
+}
+
+}  // namespace jitkit::python

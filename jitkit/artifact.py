@@ -1,0 +1,147 @@
+"""A compiled variant as plain data: what the cache stores and a device loads."""
+
+import dataclasses
+import enum
+import json
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+
+class Encoding(enum.IntEnum):
+    """How an argument becomes a parameter's bytes. It mirrors csrc/launch/packing.h."""
+
+    POINTER, SIGNED, UNSIGNED, BOOLEAN = range(4)
+    FLOAT64, FLOAT32, FLOAT16, BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2 = range(4, 10)
+    FLOAT32_SATURATING, BFLOAT16_TRUNCATED, RECORD, DEVICE_FILLED = range(10, 14)
+
+    @classmethod
+    def of(cls, dtype: str) -> "Encoding":
+        if "int" in dtype:
+            return cls.UNSIGNED if dtype.startswith("u") else cls.SIGNED
+        return cls.BOOLEAN if dtype == "bool" else cls.__members__.get(dtype.upper(), cls.RECORD)
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    element_type: int
+    element_size: int
+    swizzle: int
+    box: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Param:
+    """One parameter of the compiled function."""
+
+    type: str
+    encoding: Encoding = field(repr=False)
+    size: int
+    alignment: int = field(repr=False)
+    offset: int = 0
+    written: bool = False
+    dtypes: tuple[str, ...] = field(default=(), repr=False)
+    """The element types that a pointer takes; none listed means any."""
+    pointee_alignment: int = field(default=1, repr=False)
+    tensor_map: TensorMap | None = field(default=None, repr=False)
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A `__constant__` variable that users can set, and its place in a table of constants."""
+
+    name: str
+    linkage: str
+    """Its name in the binary; empty if no code reads it."""
+    type: str
+    dtypes: tuple[str, ...]
+    offset: int
+    size: int
+    initial: str
+    """In hexadecimal, without trailing zeros."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the binary asks of every launch; see csrc/launch/function.h."""
+
+    threads: int = 0
+    max_threads: int = 0
+    dynamic_shared: int = 0
+    cluster: int = 0
+    cooperative: bool = False
+    dependent_launch: bool = False
+    scratch: int = 0
+    has_variables: bool = False
+
+
+@dataclass(frozen=True)
+class Artifact:
+    entry: str
+    binary: bytes = field(repr=False)
+    params: tuple[Param, ...]
+    needs: Needs = field(repr=False)
+    packed_asm: bytes = field(repr=False)
+    registers: int | None = None
+    """Per thread; None on the CPU."""
+    shared: int = 0
+    """Bytes per block, without those that a launch adds with `shared=`."""
+    constants: tuple[Symbol, ...] = field(default=(), repr=False)
+    compiler: str = ""
+    cuda_major: int = field(default=0, repr=False)
+    """The oldest major version of the driver that loads the binary."""
+
+    @cached_property
+    def asm(self) -> dict[str, str]:
+        """The text of each stage. It is most of the bytes, and a launch never needs it."""
+        return dict(json.loads(zlib.decompress(self.packed_asm)))
+
+    @property
+    def used_constants(self) -> tuple[Symbol, ...]:
+        return tuple(symbol for symbol in self.constants if symbol.linkage)
+
+    def to_bytes(self) -> bytes:
+        header = dataclasses.asdict(self) | {"binary": len(self.binary), "packed_asm": None}
+        return b"".join([json.dumps(header).encode(), b"\n", self.binary, self.packed_asm])
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Artifact":
+        line, _, rest = data.partition(b"\n")
+        header = json.loads(line)
+        parts = {
+            "binary": rest[: header["binary"]],
+            "packed_asm": rest[header["binary"] :],
+            "params": tuple(map(_read_param, header["params"])),
+            "needs": Needs(**header["needs"]),
+            "constants": tuple(Symbol(**_with_tuples(each)) for each in header["constants"]),
+        }
+        return cls(**header | parts)
+
+
+def pack_asm(stages: Mapping[str, str]) -> bytes:
+    return zlib.compress(json.dumps(stages).encode(), 1)
+
+
+def lay_out(params: Iterable[Param]) -> tuple[Param, ...]:
+    """Places the parameters in order, each at its alignment."""
+    placed, end = [], 0
+    for param in params:
+        offset = end + -end % param.alignment
+        placed.append(dataclasses.replace(param, offset=offset))
+        end = offset + param.size
+    return tuple(placed)
+
+
+def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+
+
+def _read_param(stored: Mapping[str, Any]) -> Param:
+    fields = _with_tuples(stored)
+    fields["encoding"] = Encoding(fields["encoding"])
+    if fields["tensor_map"]:
+        fields["tensor_map"] = TensorMap(**_with_tuples(fields["tensor_map"]))
+    return Param(**fields)

@@ -1,0 +1,30 @@
+"""The grids and constants bound to a kernel, per device."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jitkit.constants import Snapshot, Value
+from jitkit.target import Device
+
+
+class Bindings:
+    """None stands for every device; a device's own binding wins over it."""
+
+    def __init__(self, grid: Any) -> None:
+        self._grids: dict[Device | None, Any] = {None: grid}
+        self._constants: dict[Device | None, dict[str, Value]] = {}
+
+    def bind(self, device: Device | None, grid: Any, constants: Mapping[str, Any] | None) -> None:
+        if constants is not None:
+            added = Snapshot(constants).values
+            before = self._constants.get(device, {})
+            kept = {name: value for name, value in before.items() if name not in constants}
+            self._constants[device] = kept | added
+        if grid is not None:
+            self._grids[device] = grid
+
+    def grid(self, device: Device) -> Any:
+        return self._grids.get(device, self._grids[None])
+
+    def constants(self, device: Device) -> dict[str, Value]:
+        return self._constants.get(None, {}) | self._constants.get(device, {})

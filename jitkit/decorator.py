@@ -1,0 +1,67 @@
+"""The two ways to make a kernel."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, overload
+
+from jitkit.bindings import Bindings
+from jitkit.errors import ArgumentError, naming
+from jitkit.kernels import Kernel
+from jitkit.languages import Language, language_class
+from jitkit.signature import EXTENTS, SETTINGS
+from jitkit.sources import Origin, Source
+
+
+@overload
+def kernel(
+    fn: Callable[..., Any], *, lang: str = ..., grid: Any = ..., **options: Any
+) -> Kernel: ...
+@overload
+def kernel(
+    *, lang: str = ..., grid: Any = ..., **options: Any
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(fn: Any = None, *, lang: str = "triton", grid: Any = None, **options: Any) -> Any:
+    """Makes a kernel of a Triton function, or of a function that returns CUDA C.
+
+    Nothing is compiled until the first launch. The options are listed in docs/kernels.md.
+    """
+    if fn is None:
+        return functools.partial(kernel, lang=lang, grid=grid, **options)
+    with naming(getattr(fn, "__name__", "jk.kernel")):
+        settings = _take_settings(options)
+        language = language_class(lang).from_function(fn, options)
+        made = _assemble(language, grid, settings)
+    return functools.update_wrapper(made, language.function, updated=())
+
+
+def from_source(
+    source: str | Path, name: str, *, lang: str = "cuda", grid: Any = None, **options: Any
+) -> Kernel:
+    """Makes a kernel of the function `name` in a string or a file, in either language."""
+    caller = sys._getframe(1)
+    with naming(name):
+        text = Source.read(source, Origin(caller.f_code.co_filename, caller.f_lineno))
+        settings = _take_settings(options)
+        return _assemble(language_class(lang).from_source(text, name, options), grid, settings)
+
+
+def _take_settings(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options.pop(name) for name in SETTINGS if name in options}
+
+
+def _assemble(language: Language, grid: Any, settings: dict[str, Any]) -> Kernel:
+    signature = language.signature
+    constants = settings.pop("constants", None)
+    for name in settings:
+        if name in ("stream", "device"):
+            raise ArgumentError(f"{name}= belongs to a launch. Pass it there, or to using().")
+    language.check_options(settings.keys() - signature.setting_targets.keys())
+    for name in EXTENTS:
+        settings[name] = signature.extent(settings.get(name), name)
+    signature = dataclasses.replace(signature, settings=tuple(map(settings.get, SETTINGS)))
+    bindings = Bindings(signature.extent(grid, "grid"))
+    bindings.bind(None, None, constants)
+    return Kernel(signature, language, bindings)

@@ -1,0 +1,116 @@
+"""The values that the launcher cannot read by itself: other libraries' arrays, and mistakes."""
+
+import ctypes
+import sys
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from jitkit import _native, dtypes
+from jitkit.errors import ArgumentError
+from jitkit.target import CUDA
+
+_LEGACY_STREAM = 1
+_CUDA_MANAGED = 13
+
+
+class Foreign(NamedTuple):
+    """A tensor, as something that the launcher can read, with corrections."""
+
+    carrier: object
+    dtype: int = 0
+    gpu: int = -1
+    stream: int = 0
+    """The stream on which its library uses it; 0 for none."""
+
+
+def adapt(value: Any, parameter: str, launching: bool) -> object:
+    """A `Foreign` for a tensor, or the number that a scalar holds."""
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(value, torch.Tensor):
+        if launching:
+            raise ArgumentError(f"'{parameter}' {_torch_fault(torch, value)}")
+        return Foreign(torch.empty(32, dtype=value.dtype)[value.storage_offset() % 16 :])
+    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
+        return _adapt_numpy(value, parameter)
+    if isinstance(value, ctypes._SimpleCData) and isinstance(value.value, int | float):
+        return value.value
+    if hasattr(value, "__cuda_array_interface__"):
+        return _adapt_cuda_array(value.__cuda_array_interface__, parameter)
+    if hasattr(value, "__dlpack__"):
+        return _adapt_dlpack(value, parameter)
+    if hasattr(value, "base") and (name := dtypes.name_of(getattr(value, "dtype", None))):
+        return Foreign(value.base, dtypes.IDS[name])  # from triton.reinterpret
+    raise ArgumentError(
+        f"'{parameter}' is a {type(value).__name__}, which a kernel cannot take. Pass a tensor, "
+        "a number or None, or annotate the parameter jk.constexpr."
+    )
+
+
+def _torch_fault(torch: Any, tensor: Any) -> str:
+    if tensor.is_meta:
+        return "is a meta tensor, which has no memory. Only compile() takes those."
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return "is a sparse or nested tensor. Pass its values and indices, or to_dense()."
+    if tensor.is_conj():
+        return "is a view whose conjugation is still pending. Pass its resolve_conj()."
+    if tensor.is_neg():
+        return "is a view whose negation is still pending. Pass its resolve_neg()."
+    if tensor.is_quantized:
+        return "is a quantized tensor. Pass its int_repr()."
+    return (
+        f"is a {type(tensor).__name__} of {tensor.dtype} with no memory of its own that a kernel "
+        "could read. Pass the plain tensor that holds its data."
+    )
+
+
+def _adapt_numpy(value: Any, parameter: str) -> object:
+    """NumPy exports no buffer for dtypes that other packages add, such as bfloat16."""
+    name = dtypes.name_of(value.dtype)
+    if name is None:
+        raise ArgumentError(
+            f"'{parameter}' has the dtype {value.dtype}, which no kernel can read. "
+            "Convert it to a numeric one."
+        )
+    if not isinstance(value, sys.modules["numpy"].ndarray):
+        return float(value)
+    return Foreign(value.view(f"u{value.itemsize}"), dtypes.IDS[name])
+
+
+def _adapt_cuda_array(interface: dict[str, Any], parameter: str) -> Foreign:
+    import numpy
+
+    if interface.get("mask") is not None:
+        raise ArgumentError(f"'{parameter}' is a masked array. Pass its data and mask separately.")
+    address, read_only = interface["data"]
+    gpu = _native.cuda_device_of(address) if address else _native.cuda_current_device()
+    # NumPy parses the description, which has the same form as its own, and never reads the memory.
+    described = {**interface, "data": (address or 256, read_only), "version": 3}
+    carrier = numpy.asarray(SimpleNamespace(__array_interface__=described))
+    return Foreign(carrier, gpu=gpu, stream=interface.get("stream") or 0)
+
+
+def _adapt_dlpack(value: Any, parameter: str) -> Foreign:
+    # The producer orders its pending work before the stream that we name.
+    stream = _LEGACY_STREAM if value.__dlpack_device__()[0] in (CUDA, _CUDA_MANAGED) else None
+    try:
+        try:
+            capsule = value.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
+        except TypeError:  # a producer from before DLPack 1.0
+            capsule = value.__dlpack__(stream=stream)
+    except BufferError as error:
+        raise ArgumentError(
+            f"'{parameter}' cannot be shared without a copy ({error}). Make the copy yourself."
+        ) from error
+    return Foreign(capsule, stream=stream or 0)
+
+
+def stream_handle(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    for name in ("ptr", "native_handle"):  # CuPy's streams, and torch.Stream
+        if hasattr(stream, name):
+            return int(getattr(stream, name))
+    raise ArgumentError(
+        f"stream= is a {type(stream).__name__}. Pass a torch.cuda.Stream, an object with "
+        "__cuda_stream__, or a handle as an int."
+    )

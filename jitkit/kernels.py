@@ -1,0 +1,98 @@
+"""The Kernel class: the launcher's slow path, and the methods that users call."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from jitkit import _native, devices
+from jitkit.arguments import Call
+from jitkit.artifact import Artifact
+from jitkit.bindings import Bindings
+from jitkit.constants import Snapshot, Tables
+from jitkit.errors import Error, name_kernel, naming
+from jitkit.languages import Language, Recipe
+from jitkit.plan import Plan
+from jitkit.signature import Signature
+from jitkit.target import Target
+from jitkit.variants import Variants
+
+
+class Kernel(_native.Launcher):
+    """A kernel in either language. Call it, or `kernel[grid]`, to launch it."""
+
+    __module__ = "jitkit"
+
+    def __init__(self, signature: Signature, language: Language, bindings: Bindings) -> None:
+        super().__init__(signature)
+        self._signature = signature
+        self._language = language
+        self._bindings = bindings
+        self._variants = Variants(signature.title)
+        self.__name__ = signature.name
+
+    def __repr__(self) -> str:
+        return f"<jitkit.Kernel {self._signature.title}>"
+
+    def bind(
+        self, device: Any = None, *, grid: Any = None, constants: Mapping[str, Any] | None = None
+    ) -> None:
+        """Sets the grid and `__constant__` values for one device, or with None for all.
+
+        Constants add to those bound before; a value of None removes one.
+        """
+        with naming(self._signature.title):
+            place = None if device is None else devices.resolve(device)
+            self._bindings.bind(place, self._signature.extent(grid, "grid"), constants)
+        self._forget()
+
+    def using(self, **keywords: Any) -> _native.Launchable:
+        """The kernel with launch keywords set, whatever its own parameters are called."""
+        with naming(self._signature.title):
+            self._language.check_options(keywords.keys() - self._signature.setting_targets.keys())
+            if keywords.get("constants") is not None:
+                keywords["constants"] = Snapshot(keywords["constants"])
+            return self._with_presets(self._signature.presets(keywords))
+
+    def compile(self, target: str, /, *args: Any, **keywords: Any) -> Artifact:
+        """Builds the variant that these arguments need on `target`, without launching it."""
+        with naming(self._signature.title):
+            parsed = Target.parse(target)
+            call = self._describe(parsed.backend == "cpu", (), *args, **keywords)
+            recipe = self._recipe(call, parsed)
+            artifact = self._variants.artifact(recipe)
+            if not args and self._signature.variadic:  # nothing to check, and no names to give
+                return artifact
+            named = [dataclasses.replace(s.param, name=s.name) for s in recipe.slots(artifact)]
+            return dataclasses.replace(artifact, params=tuple(named))
+
+    def _recipe(self, call: Call, target: Target) -> Recipe:
+        recipe = self._language.specialise(call, target)
+        self._guards = self._language.captures.guards
+        return recipe
+
+    def _resolve(self, call: Call) -> Plan:
+        """Called by the launcher for a call of a kind that it has not seen."""
+        backend = devices.backend(call.device)
+        recipe = self._recipe(call, backend.target(call.device.number))
+        artifact = self._variants.artifact(recipe)
+        slots = recipe.slots(artifact)
+        return Plan(
+            self._variants.function(recipe, artifact, call.device),
+            slots,
+            self._bindings.grid(call.device),
+            Tables(artifact.constants, self._bindings.constants(call.device)),
+            recipe.locate,
+        )
+
+    def _refresh(self) -> None:
+        """Called by the launcher when a captured value has changed."""
+        self._language.forget_captures()
+        self._forget()
+        self._guards = ()
+
+    def _explain(self, error: BaseException, plan: Plan | None) -> None:
+        """Called by the launcher with each exception on its way out."""
+        if isinstance(error, Error):
+            if plan:
+                error.args = (plan.locate(str(error)),)
+            name_kernel(error, self._signature.title)

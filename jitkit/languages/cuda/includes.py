@@ -1,0 +1,51 @@
+"""The files that a compile depends on: those it read, and those it would have read instead."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from jitkit.languages import File
+from jitkit.languages.cuda import toolkit
+
+_ASKED_ABOUT = re.compile(r'__has_include\s*\(\s*[<"]([^>"\n]+)')
+_QUOTED = re.compile(r'include\s*\(?\s*"([^"\n]+)"')
+_THROUGH_MACRO = re.compile(r'#\s*include\s+[^<"\s]')
+
+
+def read_own(headers: Iterable[str]) -> dict[Path, str]:
+    """The text of the user's own headers."""
+    folders = toolkit.find().include_dirs
+    paths = (Path(header) for header in headers if Path(header).is_absolute())
+    return {
+        path: path.read_text(encoding="utf-8-sig", errors="replace")
+        for path in paths
+        if not any(path.is_relative_to(folder) for folder in folders) and path.is_file()
+    }
+
+
+def dependencies(
+    headers: Iterable[str], source: str, own: Mapping[Path, str], roots: Sequence[Path]
+) -> list[File]:
+    """A header that newly appears earlier on the search path changes the result too."""
+    kit = toolkit.find()
+    paths = set(own)
+    names = {name for text in (source, *own.values()) for name in _ASKED_ABOUT.findall(text)}
+    for path in map(Path, headers):
+        if not path.is_absolute():
+            names.add(str(path))
+        elif kit.missing:  # otherwise the wheels' versions stand for their files
+            paths.add(path)
+        folders = (folder for folder in (*roots, *kit.include_dirs) if path.is_relative_to(folder))
+        names.update(str(path.relative_to(folder)) for folder in folders)
+    for path, text in own.items():  # a name in quotes is first looked for beside its header
+        quoted = names if _THROUGH_MACRO.search(text) else _QUOTED.findall(text)
+        paths.update(path.parent / name for name in quoted)
+    under_roots = {(root, name) for root in range(len(roots)) for name in names}
+    return sorted(under_roots | {_place(path, roots) for path in paths})
+
+
+def _place(path: Path, roots: Sequence[Path]) -> File:
+    for index, root in enumerate(roots):
+        if path.is_relative_to(root):
+            return index, str(path.relative_to(root))
+    return -1, str(path)

@@ -1,0 +1,93 @@
+"""Which NVRTC cuda-python will load, and where its headers are, found without loading it."""
+
+import ctypes
+import functools
+import os
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from jitkit.errors import CompileError
+
+# By major version: the wheel of NVRTC, then each wheel of headers with its folder.
+_WHEELS = {
+    12: (
+        "nvidia-cuda-nvrtc-cu12",
+        {
+            "nvidia-cuda-runtime-cu12": "nvidia/cuda_runtime/include",
+            "nvidia-cuda-cccl-cu12": "nvidia/cuda_cccl/include",
+            "nvidia-cuda-nvcc-cu12": "nvidia/cuda_nvcc/include",
+        },
+    ),
+    13: (
+        "nvidia-cuda-nvrtc",
+        {
+            "nvidia-cuda-runtime": "nvidia/cu13/include",
+            "nvidia-cuda-cccl": "nvidia/cu13/include/cccl",
+            "nvidia-cuda-crt": "nvidia/cu13/include",
+        },
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    major: int
+    versions: dict[str, str]
+    include_dirs: tuple[Path, ...]
+    missing: tuple[str, ...]
+    """Wheels that are not installed. A toolkit on the system may stand in for them."""
+
+
+def _distribution(name: str) -> metadata.Distribution | None:
+    return next(iter(metadata.distributions(name=name)), None)
+
+
+@functools.cache
+def find() -> Toolkit:
+    bindings = _distribution("cuda-bindings")
+    major = int(bindings.version.partition(".")[0]) if bindings else 0
+    if major not in _WHEELS:
+        raise CompileError("CUDA C needs cuda-python 12.9 or 13. Run: pip install cuda-python")
+    compiler, headers = _WHEELS[major]
+    wheels = {name: _distribution(name) for name in (compiler, *headers)}
+    versions = {name: wheel.version for name, wheel in wheels.items() if wheel}
+    missing = tuple(name for name in wheels if name not in versions)
+    folders = [
+        Path(str(wheel.locate_file(folder)))
+        for name, folder in headers.items()
+        if (wheel := wheels[name])
+    ]
+    if missing:
+        folders += _system_headers()
+    running = _running_version(major, load=compiler in missing)
+    if running and not versions.get(compiler, "").startswith(f"{running}."):
+        versions[compiler] = running
+    return Toolkit(major, versions, tuple(dict.fromkeys(folders)), missing)
+
+
+def _system_headers() -> list[Path]:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    found = map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))
+    return [Path(folder) for folder in found if folder]
+
+
+def _running_version(major: int, *, load: bool) -> str | None:
+    """cuda-python prefers a copy of NVRTC that is already in the process to the wheel's."""
+    if load:
+        from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+        try:
+            load_nvidia_dynamic_lib("nvrtc")
+        except DynamicLibNotFoundError as error:
+            raise CompileError(
+                f"NVRTC {major} is not installed. Run: pip install {_WHEELS[major][0]}"
+            ) from error
+    try:
+        library = ctypes.CDLL(f"libnvrtc.so.{major}", os.RTLD_NOLOAD)
+    except OSError:
+        return None
+    version = ctypes.c_int(), ctypes.c_int()
+    library.nvrtcVersion(*map(ctypes.byref, version))
+    return ".".join(str(part.value) for part in version)

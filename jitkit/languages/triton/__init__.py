@@ -1,0 +1,1 @@
+"""Triton, through its own compiler."""

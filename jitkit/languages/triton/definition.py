@@ -1,0 +1,110 @@
+"""A Triton kernel as the user defined it."""
+
+import dataclasses
+import hashlib
+import linecache
+import textwrap
+from collections.abc import Callable, Collection
+from types import FunctionType
+from typing import Any, Self
+
+from jitkit import _native
+from jitkit.arguments import Call
+from jitkit.captures import Captures
+from jitkit.errors import ArgumentError, CompileError
+from jitkit.languages import unknown_keyword
+from jitkit.languages.triton import internals, rules
+from jitkit.languages.triton.recipe import TritonRecipe
+from jitkit.signature import EXTENTS, Signature
+from jitkit.sources import Source
+from jitkit.target import Target
+
+
+class Definition:
+    def __init__(
+        self, function: Any, options: dict[str, Any], locate: Callable[[str], str] = str
+    ) -> None:
+        jit_options = {name: options.pop(name) for name in internals.JIT_OPTIONS if name in options}
+        try:
+            self.jit = internals.jit(function, jit_options)
+        except (ValueError, OSError) as error:
+            raise CompileError(
+                "Triton needs the function's source, and Python has none for it. Define it in a "
+                "file or a notebook cell, or give the text to jk.from_source(..., lang='triton')."
+            ) from error
+        self.function: Callable[..., Any] = self.jit.fn
+        self.captures = Captures()
+        self._annotations = internals.annotations(self.jit)
+        plain = Signature.of(self.function)
+        parameters = tuple(
+            dataclasses.replace(each, is_constant=said.is_constexpr, traits=rules.traits(said))
+            for each, said in zip(plain.parameters, self._annotations, strict=True)
+        )
+        self.signature = dataclasses.replace(
+            plain, parameters=parameters, item_traits=rules.ALL_TRAITS
+        )
+        self.check_options(options)
+        self._options = options
+        self._locate = locate
+
+    @classmethod
+    def from_function(cls, function: Any, options: dict[str, Any]) -> Self:
+        if not isinstance(function, FunctionType) and not internals.is_jit(function):
+            raise ArgumentError(
+                f"a kernel is made of a function or a @triton.jit function, but got a "
+                f"{type(function).__name__}. Pass the function inside it (its .fn), or for a "
+                "string or a file use jk.from_source."
+            )
+        return cls(function, options)
+
+    @classmethod
+    def from_source(cls, source: Source, name: str, options: dict[str, Any]) -> Self:
+        text = textwrap.dedent(source.text)
+        label = f"<triton-{hashlib.sha256(text.encode()).hexdigest()[:12]}>"
+        linecache.cache[label] = (len(text), None, text.splitlines(keepends=True), label)
+        namespace = {"__name__": "__kernel__", **internals.usual_imports()}
+        try:
+            exec(compile(text, label, "exec"), namespace)
+        except Exception as error:
+            place = f"{label}:{_failing_line(error, label)}"
+            reason = error.msg if isinstance(error, SyntaxError) else error
+            message = f"{place}: {type(error).__name__}: {reason}"
+            raise CompileError(source.locate(message, label)) from error
+        found = {
+            key: vars(value)["_language"].jit if isinstance(value, _native.Launcher) else value
+            for key, value in namespace.items()
+            if isinstance(value, FunctionType | _native.Launcher) or internals.is_jit(value)
+        }
+        if name not in found:
+            raise CompileError(
+                f"the source has no function '{name}'. It defines: {', '.join(found) or 'none'}."
+            )
+        return cls(found[name], options, lambda message: source.locate(message, label))
+
+    def check_options(self, names: Collection[str]) -> None:
+        for name in names:
+            if name in EXTENTS:
+                raise ArgumentError(
+                    f"{name}= is for CUDA C. Triton derives it from num_warps, num_stages and "
+                    "num_ctas."
+                )
+            if name not in (known := internals.option_names()):
+                raise unknown_keyword(name, [*self.signature.targets, *sorted(known)])
+
+    def specialise(self, call: Call, target: Target) -> TritonRecipe:
+        self.check_options(call.options)
+        binding = rules.Binding(call, self._annotations, target)
+        options = self._options | call.options
+        return TritonRecipe(self.jit, binding, options, target, self.captures, self._locate)
+
+    def forget_captures(self) -> None:
+        self.captures = Captures()
+
+
+def _failing_line(error: Exception, label: str) -> int:
+    line = error.lineno if isinstance(error, SyntaxError) else None
+    frame = error.__traceback__
+    while frame:
+        line = frame.tb_lineno if frame.tb_frame.f_code.co_filename == label else line
+        frame = frame.tb_next
+    return line or 1

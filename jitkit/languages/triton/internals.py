@@ -1,0 +1,273 @@
+"""Every use of Triton's private interfaces, for 3.6 to 3.9."""
+
+import copy
+import dataclasses
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+from triton._C import libtriton
+from triton.backends.compiler import GPUTarget
+from triton.compiler.compiler import ASTSource, make_backend
+from triton.compiler.errors import CompilationError
+from triton.runtime.jit import JITCallable, JITFunction
+
+from jitkit.artifact import TensorMap
+from jitkit.target import Target
+
+VERSION: str = triton.__version__
+JIT_OPTIONS = (
+    "debug",
+    "do_not_specialize",
+    "do_not_specialize_on_alignment",
+    "launch_metadata",
+    "noinline",
+    "repr",
+    "version",
+)
+DESCRIPTORS_CAN_ROUND = not VERSION.startswith("3.6")
+
+_ir = libtriton.ir
+
+# Variables that reach the binary without passing through the options.
+_ENVIRONMENT = re.compile(
+    r"TRITON_(PTXAS|HIP_|MOCK_|ALLOW_|DISABLE_|F32_|PLUGIN).*|AMDGCN_(USE|ANALYZE|SCALAR).*"
+    r"|DISABLE_PTXAS_OPT|LLVM_EXTRACT_DI_LOCAL_VARIABLES"
+)
+
+
+class Annotation(NamedTuple):
+    """What a kernel's definition says of one parameter."""
+
+    is_constexpr: bool
+    is_const: bool
+    type: str
+    specialise: bool
+    align: bool
+
+
+class Specialisation(NamedTuple):
+    signature: dict[str, Any]
+    constants: dict[tuple[int, ...], Any]
+    attributes: dict[tuple[int, ...], str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    ttir: str
+    """In MLIR's generic form."""
+    stages: dict[str, Any]
+    metadata: dict[str, Any]
+
+
+def jit(function: Any, options: Mapping[str, Any]) -> Any:
+    """A JITFunction, also under TRITON_INTERPRET. An existing one keeps its options."""
+    if isinstance(function, JITFunction) and not options:
+        return function
+    if isinstance(function, JITFunction):
+        kept = {name: getattr(function, name) for name in JIT_OPTIONS if name != "repr"}
+        options = kept | {"repr": function._repr, **options}
+    elif type(function).__name__ == "InterpretedFunction":
+        options = {**function.kwargs, **options}
+    return JITFunction(function if isinstance(function, FunctionType) else function.fn, **options)
+
+
+def is_jit(value: object) -> bool:
+    return isinstance(value, JITFunction) or type(value).__name__ == "InterpretedFunction"
+
+
+def is_jit_callable(value: object) -> bool:
+    """Also true of functions that run at compile time."""
+    return isinstance(value, JITCallable)
+
+
+def is_constexpr(value: object) -> bool:
+    return isinstance(value, tl.constexpr)
+
+
+def constexpr(value: object) -> Any:
+    return tl.constexpr(value)
+
+
+def function_facts(function: Any) -> list[Any]:
+    """What shapes the binary besides the names that the function looks up."""
+    settings = [getattr(function, name, None) for name in ("noinline", "_repr")]
+    return [function.src, function.starting_line_number, function.fn.__defaults__, *settings]
+
+
+def aggregate_members(kind: type) -> list[Any]:
+    return list(getattr(kind, "hash_attrs", ()))
+
+
+def annotations(function: Any) -> list[Annotation]:
+    return [
+        Annotation(
+            each.is_constexpr,
+            each.is_const,
+            each.annotation_type,
+            not each.do_not_specialize,
+            not each.do_not_specialize_on_alignment,
+        )
+        for each in function.params
+    ]
+
+
+def with_scope(function: Any, overrides: Mapping[str, Any]) -> Any:
+    """A copy that sees `overrides` (filled now or later) in place of its globals of those names.
+
+    It gets a ready hash, since Triton's own would be stale once a global has changed.
+    """
+    twin = copy.copy(function)
+    twin.get_capture_scope = lambda: function.get_capture_scope() | overrides
+    twin.hash = hashlib.sha256(f"{function._fn_name} {function.src}".encode()).hexdigest()
+    return twin
+
+
+def _backend(target: Target) -> Any:
+    if target.backend == "hip":
+        lanes = 32 if re.fullmatch(r"gfx1\d..", target.name) else 64
+        return make_backend(GPUTarget("hip", target.name, lanes))
+    return make_backend(GPUTarget("cuda", target.capability, 32))
+
+
+def option_names() -> set[str]:
+    from triton.backends.amd.compiler import HIPOptions
+    from triton.backends.nvidia.compiler import CUDAOptions
+
+    return {field.name for kind in (CUDAOptions, HIPOptions) for field in dataclasses.fields(kind)}
+
+
+def parse_options(target: Target, function: Any, given: Mapping[str, Any]) -> Any:
+    options = dict(given)
+    options["debug"] = options.get("debug", function.debug) or triton.knobs.runtime.debug
+    if target.backend == "cpu":  # which has no clusters, and converts every fp8 type in software
+        options["num_ctas"] = 1
+        options["supported_fp8_dtypes"] = ("fp8e4b15", "fp8e4nv", "fp8e5")
+    return _backend(target).parse_options(options)
+
+
+def compiler_facts(options: Any) -> list[Any]:
+    """The compiler, its options and its environment, without hashing its 400 MB library."""
+    package = Path(triton.__file__).parent
+    libraries = [
+        (name, Path(path).is_relative_to(package) or _file_digest(path))
+        for name, path in options.extern_libs
+    ]
+    environment = {
+        name: _file_digest(value) if name.endswith("_PATH") else value
+        for name, value in sorted(os.environ.items())
+        if _ENVIRONMENT.fullmatch(name)
+    }
+    override = getattr(options, "ir_override", None)
+    return [
+        VERSION,
+        Path(libtriton.__file__).stat().st_size,
+        repr(vars(options) | {"extern_libs": libraries}),
+        override and _file_digest(override),
+        environment,
+        sorted(libtriton.get_cache_invalidating_env_vars().items()),
+    ]
+
+
+def _file_digest(path: str) -> str:
+    if not Path(path).is_file():
+        return path
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def tensor_attributes(target: Target, tensor: Any) -> str:
+    """What a backend adds to the rule about alignment."""
+    if target.backend != "hip" or not hasattr(tensor, "untyped_storage"):
+        return ""
+    is_small = tensor.untyped_storage().size() < 2**31
+    return "S" if is_small and triton.knobs.amd.use_buffer_ops else ""
+
+
+def run_compiler(function: Any, chosen: Specialisation, target: Target, options: Any) -> Compiled:
+    """Runs the stages directly: Triton's cache is slow to start and can return damaged files."""
+    backend = _backend(target)
+    attributes = {path: backend.parse_attr(text) for path, text in chosen.attributes.items()}
+    source = ASTSource(function, chosen.signature, chosen.constants, attributes)
+    context = _ir.context()
+    _ir.load_dialects(context)
+    backend.load_dialects(context)
+    passes: dict[str, Callable[[Any, dict[str, Any]], Any]] = {}
+    backend.add_stages(passes, options, source.language)
+    metadata = {"target": backend.target, **vars(options)}
+    codegen = backend.get_codegen_implementation(options)
+    module = source.make_ir(backend.target, options, codegen, backend.get_module_map(), context)
+    stages: dict[str, Any] = {}
+    for stage, run in passes.items():
+        module = run(module, metadata)
+        if (override := metadata.get("ir_override")) and override.endswith(f".{stage}"):
+            module = triton.compiler.compiler.parse(override, stage, context)
+        stages[stage] = module if isinstance(module, bytes) else str(module)
+        if target.backend == "cpu":
+            break
+    return Compiled(_generic_form(stages["ttir"], context), stages, metadata)
+
+
+def _generic_form(text: str, context: Any) -> str:
+    """MLIR prints a module in its generic form when it fails verification, as this one will."""
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".ttir") as file:
+        file.write(text)
+        file.flush()
+        module = _ir.parse_mlir_module(file.name, context)
+    module.set_attr("generic", _ir.builder(context).get_unit_attr())
+    return str(module)
+
+
+def error_chain(error: BaseException) -> list[tuple[str | None, int, str]]:
+    """From the kernel inwards: a function's source, the line in it, and what went wrong there."""
+    chain: list[tuple[str | None, int, str]] = []
+    cause: BaseException | None = error
+    while isinstance(cause, CompilationError):
+        chain.append((cause.src, getattr(cause.node, "lineno", 1), cause.error_message or ""))
+        cause = cause.__cause__
+    if cause is not None and not (chain and chain[-1][2]):
+        chain.append((None, 0, f"{type(cause).__name__}: {cause}"))
+    return chain
+
+
+def position(function: Any, line: int) -> str:
+    """Line 1 is the `def`."""
+    decorators = next(i for i, text in enumerate(function.raw_src) if re.match(r"\s*def\b", text))
+    first = function.starting_line_number + decorators
+    return f"{function.fn.__code__.co_filename}:{first + line - 1}"
+
+
+def tensor_map(metadata: Mapping[str, Any], index: int, rounds: bool) -> TensorMap | None:
+    """None where the target has no tensor maps, and descriptors are passed in pieces."""
+    if not metadata.get("tensordesc_meta"):
+        return None
+    from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
+
+    facts = metadata["tensordesc_meta"][index]
+    element = TMA_DTYPE_DEVICE_TO_HOST[11 if rounds else facts["elem_type"]]  # 11 is TF32
+    return TensorMap(element, facts["elem_size"], facts["swizzle"], tuple(facts["block_size"]))
+
+
+def registers(cubin: bytes) -> int | None:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+        report = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    return max(map(int, re.findall(r"REG:(\d+)", report)), default=None)
+
+
+def dtype(short_name: str) -> Any:
+    return tl.str_to_ty(short_name, None)
+
+
+def usual_imports() -> dict[str, Any]:
+    return {"triton": triton, "tl": tl}

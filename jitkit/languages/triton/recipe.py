@@ -1,0 +1,176 @@
+"""One variant of a Triton kernel."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from jitkit.artifact import Artifact, Encoding, Needs, Param, lay_out, pack_asm
+from jitkit.captures import Captures
+from jitkit.errors import ArgumentError, CompileError, Error, UnsupportedError
+from jitkit.languages import Built, digest
+from jitkit.languages.triton import internals
+from jitkit.languages.triton.rules import Binding
+from jitkit.languages.triton.scope import Scope
+from jitkit.plan import Slot
+from jitkit.target import Target
+
+_SCRATCH = tuple(
+    Param("*i8", Encoding.DEVICE_FILLED, 8, 8, name=name)
+    for name in ("global_scratch", "profile_scratch")
+)
+
+
+class TritonRecipe:
+    roots: Sequence[Path] = ()
+
+    def __init__(
+        self,
+        function: Any,
+        binding: Binding,
+        options: dict[str, Any],
+        target: Target,
+        captures: Captures,
+        locate: Callable[[str], str],
+    ) -> None:
+        self._function, self._binding, self._target = function, binding, target
+        self._locate = locate
+        try:
+            self._options = internals.parse_options(target, function, options)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise ArgumentError(f"Triton refuses the options {options}: {error}") from None
+        self._scope = Scope(captures)
+        chosen = binding.chosen
+        self.facts = _facts(chosen) | {k: repr(v) for k, v in options.items()}
+        self.facts["target"] = target.name
+        self.key = digest(
+            target,
+            internals.compiler_facts(self._options),
+            self._scope.describe([function, *chosen]),
+            _libdevice_version() if target.backend == "cpu" else None,
+        )
+
+    def locate(self, message: str) -> str:
+        return self._locate(message)
+
+    def slots(self, artifact: Artifact) -> tuple[Slot, ...]:
+        return self._binding.slots(artifact.params)
+
+    def build(self) -> Built:
+        compiled = self._run_compiler()
+        stages = compiled.stages
+        artifact = Artifact(
+            compiled.metadata.get("name") or self._function.__name__,
+            b"",
+            self._params(compiled),
+            Needs(threads=1, cooperative=compiled.metadata["launch_cooperative_grid"]),
+            pack_asm({stage: text for stage, text in stages.items() if isinstance(text, str)}),
+            compiler=f"Triton {internals.VERSION}",
+        )
+        if self._target.backend == "cpu":
+            return Built(self._for_cpu(artifact, compiled.ttir))
+        return Built(_for_gpu(artifact, compiled))
+
+    def _run_compiler(self) -> internals.Compiled:
+        ready = self._scope.for_compiler
+        chosen = self._binding.chosen
+        chosen = chosen._replace(constants={k: ready(v) for k, v in chosen.constants.items()})
+        try:
+            return internals.run_compiler(
+                ready(self._function), chosen, self._target, self._options
+            )
+        except Error:
+            raise
+        except Exception as error:  # Triton raises all sorts
+            raise CompileError(self.locate(self._explain(error))) from error
+
+    def _explain(self, error: Exception) -> str:
+        lines = [f"Triton could not compile it for {self._target.name}."]
+        functions = {function.src: function for function in self._scope.functions}
+        for source, line, message in internals.error_chain(error) or ():
+            if source in functions:
+                place = internals.position(functions[source], line)
+                lines.append(f"{place}: {source.splitlines()[line - 1].strip()}")
+            lines += [f"  {message}"] * bool(message)
+        if len(lines) == 2:
+            lines.insert(1, f"{internals.position(self._function, 1)}:")
+        return "\n".join(lines)
+
+    def _params(self, compiled: internals.Compiled) -> tuple[Param, ...]:
+        from jitkit import mlir
+
+        params = list(
+            self._binding.params(functools.partial(internals.tensor_map, compiled.metadata))
+        )
+        written = mlir.written_arguments(compiled.ttir)
+        if len(written) != len(params):  # descriptors are taken apart only at a later stage
+            written = [param.encoding == Encoding.POINTER for param in params]
+        params = [dataclasses.replace(p, written=w) for p, w in zip(params, written, strict=True)]
+        return lay_out([*params, *(() if self._target.backend == "cpu" else _SCRATCH)])
+
+    def _for_cpu(self, artifact: Artifact, text: str) -> Artifact:
+        from jitkit.cpu import machine, ttir
+        from jitkit.languages import on_cpu
+
+        try:
+            program = ttir.lower(text, machine.host(), _to_ptx)
+        except UnsupportedError as error:
+            raise UnsupportedError(self.locate(str(error))) from None
+        return on_cpu.finish(artifact, program)
+
+
+def _facts(chosen: internals.Specialisation) -> dict[str, str]:
+    facts = {}
+    for index, (name, kind) in enumerate(chosen.signature.items()):
+        notes = [] if kind == "constexpr" else [str(kind)]
+        notes += [repr(value) for path, value in chosen.constants.items() if path[0] == index]
+        aligned = [path for path, text in chosen.attributes.items() if "D" in text]
+        notes += [
+            "".join(f"[{i}] " for i in path[1:]) + "divisible by 16"
+            for path in aligned
+            if path[0] == index
+        ]
+        facts[name] = " ".join(notes)
+    return facts
+
+
+def _for_gpu(artifact: Artifact, compiled: internals.Compiled) -> Artifact:
+    facts, stages = compiled.metadata, compiled.stages
+    maps = facts.get("tensordesc_meta") or ()
+    if facts.get("profile_scratch_size") or any(each["fp4_padded"] for each in maps):
+        raise UnsupportedError(
+            "instrumented kernels and padded fp4 descriptors need Triton's own launcher."
+        )
+    needs = dataclasses.replace(
+        artifact.needs,
+        threads=facts["num_warps"] * facts["target"].warp_size,
+        dynamic_shared=facts["shared"],
+        cluster=facts["num_ctas"] if facts["num_ctas"] > 1 else 0,
+        dependent_launch=facts.get("launch_pdl", False),
+        scratch=facts.get("global_scratch_size") or 0,
+    )
+    artifact = dataclasses.replace(artifact, needs=needs, shared=facts["shared"])
+    if "hsaco" in stages:
+        registers = int(re.findall(r"\.vgpr_count:\s*(\d+)", stages["amdgcn"])[0])
+        return dataclasses.replace(artifact, binary=stages["hsaco"], registers=registers)
+    ptx_major = int(re.findall(r"\.version (\d+)", stages["ptx"])[0])
+    return dataclasses.replace(
+        artifact,
+        binary=stages["cubin"],
+        registers=internals.registers(stages["cubin"]),
+        cuda_major=ptx_major + 4,  # PTX 8 came with CUDA 12
+    )
+
+
+def _libdevice_version() -> object:
+    from jitkit.languages.cuda import toolkit
+
+    return toolkit.find().versions
+
+
+def _to_ptx(source: str) -> str:
+    from jitkit.languages.cuda import nvrtc
+
+    return nvrtc.run(source, "compute_80", ["-rdc=true"]).ptx

@@ -1,0 +1,160 @@
+"""Triton's rules for arguments: what it specialises on, and what it passes."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from jitkit import dtypes
+from jitkit.arguments import Argument, Call, Kind, Trait, like, plain
+from jitkit.artifact import Encoding, Param, TensorMap
+from jitkit.errors import ArgumentError
+from jitkit.languages.triton import internals
+from jitkit.languages.triton.internals import Annotation, Specialisation
+from jitkit.plan import Slot, mismatch, scalar_slot
+from jitkit.target import Target
+
+_WIDTH = Trait.OVER_32_BITS | Trait.OVER_63_BITS
+ALL_TRAITS = _WIDTH | Trait.IS_ONE | Trait.MULTIPLE_OF_16
+_UNANNOTATED = Annotation(False, False, "", specialise=True, align=True)
+_TRITON_ROUNDING = {
+    Encoding.FLOAT32: Encoding.FLOAT32_SATURATING,
+    Encoding.BFLOAT16: Encoding.BFLOAT16_TRUNCATED,
+}
+
+
+def traits(annotation: Annotation) -> int:
+    """The traits of an argument that can change its parameter's type or attributes."""
+    if not annotation.specialise:
+        return _WIDTH
+    return ALL_TRAITS if annotation.align else _WIDTH | Trait.IS_ONE
+
+
+class Binding:
+    """One call, as Triton's launcher would have bound it."""
+
+    def __init__(self, call: Call, annotations: Sequence[Annotation], target: Target) -> None:
+        self._target = target
+        self.passed: list[tuple[str, Argument]] = []
+        self.chosen = Specialisation({}, {}, {})
+        for index, (name, annotation) in enumerate(zip(call.values, annotations, strict=True)):
+            if name in call.constants:
+                self.chosen.signature[name] = self._fix((index,), call.constants[name])
+            else:
+                self.chosen.signature[name] = self._bind((index,), call.arguments[name], annotation)
+
+    def _fix(self, path: tuple[int, ...], value: Any) -> str:
+        self.chosen.constants[path] = _as_triton_value(value)
+        return "constexpr"
+
+    def _bind(self, path: tuple[int, ...], argument: Argument, annotation: Annotation) -> Any:
+        kind = argument.kind
+        is_one = kind == Kind.INTEGER and argument.traits & Trait.IS_ONE and annotation.specialise
+        if not annotation.type:
+            if kind == Kind.TUPLE:
+                items = enumerate(argument.items)
+                return like(
+                    argument.value, [self._bind((*path, i), x, _UNANNOTATED) for i, x in items]
+                )
+            if kind in (Kind.NONE, Kind.CONSTANT) or is_one:
+                return self._fix(path, 1 if is_one else plain(argument.value))
+        type_name = annotation.type or _type_of(argument, annotation.is_const)
+        has_attributes = kind in (Kind.INTEGER, Kind.TENSOR) and not is_one
+        if has_attributes and annotation.specialise and type_name[:2] not in ("fp", "bf"):
+            if type_name != "u1":
+                self.chosen.attributes[path] = self._attributes(argument, annotation)
+        self.passed.append((type_name, argument))
+        return type_name
+
+    def _attributes(self, argument: Argument, annotation: Annotation) -> str:
+        aligned = "D" if annotation.align and argument.traits & Trait.MULTIPLE_OF_16 else ""
+        return aligned + internals.tensor_attributes(self._target, argument.value)
+
+    def params(self, tensor_map: Callable[[int, bool], TensorMap | None]) -> Iterator[Param]:
+        descriptors = 0
+        for type_name, argument in self.passed:
+            if argument.kind != Kind.DESCRIPTOR:
+                yield _param(type_name)
+                continue
+            found = tensor_map(descriptors, argument.items[-1].value)
+            descriptors += 1
+            if found:
+                yield Param(type_name, Encoding.DEVICE_FILLED, 128, 128, tensor_map=found)
+            yield from (_param(name) for name, _ in _descriptor_pieces(argument, bool(found)))
+
+    def slots(self, params: Sequence[Param]) -> tuple[Slot, ...]:
+        has_maps = any(param.tensor_map for param in params)
+        arguments = []
+        for _, argument in self.passed:
+            if argument.kind == Kind.DESCRIPTOR:
+                arguments += [argument] * has_maps
+                arguments += [item for _, item in _descriptor_pieces(argument, has_maps)]
+            else:
+                arguments.append(argument)
+        scratch = [Slot(param, param.name) for param in params[len(arguments) :]]
+        return (*map(_slot, params, arguments), *scratch)
+
+
+def _as_triton_value(value: Any) -> Any:
+    """torch's and NumPy's dtypes become Triton's."""
+    if isinstance(value, tuple):
+        return like(value, [_as_triton_value(item) for item in value])
+    if type(value).__module__.startswith("triton") or not (name := dtypes.name_of(value)):
+        return value
+    return internals.dtype(dtypes.TRITON_NAMES[name]) if name in dtypes.TRITON_NAMES else value
+
+
+def _element(argument: Argument) -> str:
+    if argument.dtype not in dtypes.TRITON_NAMES:
+        raise ArgumentError(
+            f"'{argument.name}' is {argument}, and Triton has no such type. View it as one of: "
+            f"{', '.join(dtypes.TRITON_NAMES)}."
+        )
+    return dtypes.TRITON_NAMES[argument.dtype]
+
+
+def _type_of(argument: Argument, is_const: bool) -> str:
+    match argument.kind:
+        case Kind.TENSOR:
+            return "*" + "k" * is_const + _element(argument)
+        case Kind.INTEGER if argument.traits & Trait.OVER_63_BITS:
+            return "u64"
+        case Kind.INTEGER:
+            return "i64" if argument.traits & Trait.OVER_32_BITS else "i32"
+        case Kind.BOOLEAN:
+            return "u1"
+        case Kind.REAL:
+            return "fp32"
+        case Kind.DESCRIPTOR:
+            return f"tensordesc<{_element(argument.items[0])}{list(argument.value.block_shape)}>"
+    raise ArgumentError(f"'{argument.name}' is {argument}, which Triton cannot take. Pass a tuple.")
+
+
+def _descriptor_pieces(descriptor: Argument, has_map: bool) -> list[tuple[str, Argument]]:
+    base, *sizes, pads, rounds = descriptor.items
+    rank = len(sizes) // 2
+    if rank != len(descriptor.value.block_shape) or not 1 <= rank <= 5 or len(sizes) % 2:
+        raise ArgumentError(f"'{descriptor.name}' needs a shape, strides and block of one rank.")
+    last = [("i32" if axis < rank else "i64", size) for axis, size in enumerate(sizes)]
+    if has_map:
+        return last
+    flags = [("u1", pads), ("u1", rounds)][: 1 + internals.DESCRIPTORS_CAN_ROUND]
+    return [(f"*{_element(base)}", base), *(("i64", size) for size in sizes), *flags, *last]
+
+
+def _param(type_name: str) -> Param:
+    dtype = dtypes.FROM_TRITON.get(type_name.removeprefix("*k").removeprefix("*"), "uint8")
+    size = dtypes.size(dtype)
+    if type_name.startswith("*"):
+        return Param(type_name, Encoding.POINTER, 8, 8, pointee_alignment=size)
+    encoding = Encoding.of(dtype)
+    return Param(type_name, _TRITON_ROUNDING.get(encoding, encoding), size, size)
+
+
+def _slot(param: Param, argument: Argument) -> Slot:
+    if param.encoding not in (Encoding.POINTER, Encoding.DEVICE_FILLED):
+        return scalar_slot(param, argument)
+    if argument.kind == Kind.INTEGER:  # an address, for a parameter annotated as a pointer
+        param = dataclasses.replace(param, encoding=Encoding.UNSIGNED)
+    elif argument.kind not in (Kind.TENSOR, Kind.NONE, Kind.DESCRIPTOR):
+        raise mismatch(argument.name, param.type, argument, "Pass a tensor, an address or None.")
+    return Slot(param, argument.name, argument.index)

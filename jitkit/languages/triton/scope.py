@@ -1,0 +1,187 @@
+"""Everything that a Triton kernel reaches by name: helpers, constants and modules.
+
+Triton's own hash misses attributes of modules and is never taken again, so this walk replaces it.
+"""
+
+import ast
+import enum
+import inspect
+import sys
+import textwrap
+import uuid
+from collections.abc import Iterator, Sequence
+from types import FunctionType, ModuleType
+from typing import Any
+
+from jitkit import _native
+from jitkit.arguments import like
+from jitkit.captures import MISSING, Captures
+from jitkit.errors import CompileError
+from jitkit.languages.triton import internals
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes)
+
+
+def _is_library(value: Any) -> bool:
+    """Triton's and Python's own definitions are covered by their versions."""
+    named = isinstance(value, ModuleType)
+    package = (value.__name__ if named else getattr(value, "__module__", None) or "").split(".")[0]
+    return package in ("triton", "torch", "numpy", "jitkit") or package in sys.stdlib_module_names
+
+
+def _unwrap(value: Any) -> Any:
+    """The Triton function inside a kernel of ours, or inside one made for the interpreter."""
+    if not isinstance(value, _native.Launcher):
+        return internals.jit(value, {}) if internals.is_jit(value) else value
+    language = vars(value)["_language"]
+    if not hasattr(language, "jit"):
+        raise CompileError(f"a Triton kernel cannot call {value!r}, which is CUDA C.")
+    return language.jit
+
+
+def _chains(node: ast.AST) -> Iterator[list[str]]:
+    """Each name that is read, with the attributes taken from it."""
+    attributes = []
+    while isinstance(node, ast.Attribute):
+        attributes.append(node.attr)
+        node = node.value
+    if isinstance(node, ast.Name):
+        yield [node.id, *reversed(attributes)]
+    for child in ast.iter_child_nodes(node):
+        yield from _chains(child)
+
+
+class Scope:
+    def __init__(self, captures: Captures) -> None:
+        self._captures = captures
+        self._seen: dict[int, tuple[Any, int]] = {}
+        self._reads: dict[int, list[tuple[list[str], Any]]] = {}
+        self._twins: dict[int, Any] = {}
+        self.functions: list[Any] = []
+
+    def describe(self, value: Any) -> Any:
+        """Plain data that differs whenever the value would compile differently."""
+        if type(value) in _PLAIN:
+            return repr(value)
+        if isinstance(value, enum.Enum):
+            return [repr(value), self.describe(value.value)]
+        if isinstance(value, tuple | list):
+            fields = getattr(value, "_fields", ())
+            return [type(value).__name__, fields, *map(self.describe, value)]
+        if isinstance(value, dict):
+            return self.describe(list(value.items()))
+        if isinstance(value, set | frozenset):
+            return sorted(map(str, map(self.describe, value)))
+        if internals.is_constexpr(value):
+            return ["constexpr", self.describe(self._captures.attribute(value, "value"))]
+        if id(value) in self._seen:
+            return ["again", self._seen[id(value)][1]]
+        self._seen[id(value)] = value, len(self._seen)
+        return self._describe_object(_unwrap(value))
+
+    def _describe_object(self, value: Any) -> Any:
+        if _is_library(value):
+            name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+            if isinstance(name, str):
+                return [getattr(value, "__module__", ""), name]
+        elif internals.is_jit_callable(value):
+            self.functions.append(value)
+            facts = self.describe(internals.function_facts(value))
+            return [facts, self._follow(value.fn, value.src)]
+        elif isinstance(value, FunctionType):
+            return self._describe_function(value)
+        elif isinstance(value, ModuleType):  # used whole, so any of its constants may be read
+            names = [name for name, each in vars(value).items() if _is_for_kernels(each)]
+            return self.describe({name: self._captures.attribute(value, name) for name in names})
+        elif isinstance(value, type):
+            members = {k: v for k, v in vars(value).items() if not k.startswith("_")}
+            facts = [members, value.__bases__, internals.aggregate_members(value)]
+            return [value.__qualname__, str(inspect.get_annotations(value)), self.describe(facts)]
+        if isinstance(value, property | staticmethod | classmethod):
+            return self.describe(getattr(value, "fget", None) or getattr(value, "__func__", None))
+        if " at 0x" not in repr(value) and _is_library(type(value)):
+            return repr(value)
+        if hasattr(value, "__dict__"):
+            return self.describe([type(value), vars(value)])
+        return repr(value) if " at 0x" not in repr(value) else str(uuid.uuid4())
+
+    def _describe_function(self, function: FunctionType) -> Any:
+        try:
+            text = textwrap.dedent(inspect.getsource(function))
+            return [text, self.describe(function.__defaults__), self._follow(function, text)]
+        except (OSError, SyntaxError):  # with no source to go by, no other process can share it
+            return str(uuid.uuid4())
+
+    def _follow(self, function: FunctionType, text: str) -> list[Any]:
+        code = function.__code__
+        parameters = inspect.signature(function).parameters
+        tree = ast.parse(text).body[0]
+        body: Sequence[ast.AST] = tree.body if isinstance(tree, ast.FunctionDef) else [tree]
+        described: list[Any] = []
+        reads = self._reads[id(function)] = []
+        for name, *attributes in dict.fromkeys(tuple(c) for node in body for c in _chains(node)):
+            # Triton reads a global until the function has assigned that name.
+            shadowed = name in code.co_varnames and not _is_for_kernels(
+                function.__globals__.get(name)
+            )
+            if name in parameters or shadowed:
+                continue
+            path, value = self._resolve(function, name, attributes)
+            if value is not MISSING:
+                reads.append((path, value))
+                described.append([path, self.describe(value)])
+        return described
+
+    def _resolve(
+        self, function: FunctionType, name: str, attributes: Sequence[str]
+    ) -> tuple[list[str], Any]:
+        module = function.__globals__.get(name)
+        is_tl = name == "tl" and isinstance(module, ModuleType) and _is_library(module)
+        if is_tl and name not in function.__code__.co_freevars:
+            return [name], MISSING  # in every kernel, and not worth a check at every launch
+        path, value = [name], self._captures.variable(function, name)
+        for attribute in attributes:
+            if value is MISSING or internals.is_constexpr(value):
+                break
+            if (inner := self._captures.attribute(value, attribute)) is MISSING:
+                break
+            path, value = [*path, attribute], inner
+        return path, value
+
+    def for_compiler(self, value: Any) -> Any:
+        """A described value as Triton needs it: our kernels become its functions."""
+        if isinstance(value, tuple):
+            return like(value, [self.for_compiler(item) for item in value])
+        if internals.is_constexpr(value):
+            return internals.constexpr(self.for_compiler(value.value))
+        if value is _native.cdiv:
+            return sys.modules["triton.language"].cdiv
+        function = _unwrap(value)
+        if not internals.is_jit(function) or id(function.fn) not in self._reads:
+            return function
+        if id(value) not in self._twins:
+            overrides: dict[str, Any] = {}
+            self._twins[id(value)] = internals.with_scope(function, overrides)
+            scope = function.get_capture_scope()
+            for (name, *attributes), found in self._reads[id(function.fn)]:
+                if (needed := self.for_compiler(found)) is not found:
+                    owner = overrides.get(name, scope[name])
+                    overrides[name] = _replaced(owner, attributes, needed)
+        return self._twins[id(value)]
+
+
+def _replaced(owner: Any, attributes: Sequence[str], value: Any) -> Any:
+    """A copy of a module with the value at that path. Other owners stay as they are."""
+    if not attributes:
+        return value
+    if not isinstance(owner, ModuleType):
+        return owner
+    twin = ModuleType(owner.__name__)
+    vars(twin).update(vars(owner))
+    setattr(twin, attributes[0], _replaced(getattr(owner, attributes[0]), attributes[1:], value))
+    return twin
+
+
+def _is_for_kernels(value: Any) -> bool:
+    is_ours = isinstance(value, _native.Launcher) and hasattr(vars(value)["_language"], "jit")
+    return is_ours or internals.is_constexpr(value) or internals.is_jit_callable(value)

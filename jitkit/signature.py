@@ -1,0 +1,184 @@
+"""A kernel's Python parameters, and the launch keywords that may refer to them."""
+
+import inspect
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from jitkit.errors import ArgumentError
+
+MAX_PARAMETERS = 256
+
+# In the order of `Setting` in csrc/python/launcher.h.
+SETTINGS = ("block", "shared", "cluster", "cooperative", "stream", "device", "constants")
+EXTENTS = SETTINGS[:3]
+
+Presets = tuple[tuple[int | str, Any], ...]
+"""Keywords for the launcher: each a parameter's index, a setting's complement or an option."""
+
+
+class constexpr:
+    """Annotates a parameter whose value is fixed when the kernel is compiled."""
+
+    __module__ = "jitkit"
+
+
+class strided:
+    """Annotates a CUDA C pointer whose tensor need not be contiguous."""
+
+    __module__ = "jitkit"
+
+
+class Rule(NamedTuple):
+    """A function of some of the kernel's parameters."""
+
+    function: Callable[..., Any]
+    indices: tuple[int, ...]
+    keywords: tuple[str, ...] | None
+    """The names of the last values, where they cannot go by position."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    has_default: bool = False
+    default: Any = None
+    is_constant: bool = False
+    is_strided: bool = False
+    is_tuned: bool = False
+    traits: int = 0
+    """The traits of an argument that choose its variant."""
+
+
+def is_marked(annotation: object, marker: type) -> bool:
+    """By name, since Triton has a constexpr too, and annotations may be strings."""
+    name = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
+    return name.strip("'\"").rpartition(".")[2] == marker.__name__
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    parameters: tuple[Parameter, ...]
+    positional: int
+    variadic: bool = False
+    """Whether the parameter after the positional ones collects the remaining arguments."""
+    takes_block: bool = False
+    item_traits: int = 0
+    settings: tuple[Any, ...] = (None,) * len(SETTINGS)
+    tuning_key: tuple[tuple[int, Callable[[Any], Any] | None], ...] | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.parameters) > MAX_PARAMETERS:
+            raise ArgumentError(
+                f"it has {len(self.parameters)} parameters, over the limit of {MAX_PARAMETERS}. "
+                "Gather some in a struct, a tuple or a tensor."
+            )
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> "Signature":
+        found = inspect.signature(function).parameters.values()
+        kinds = [each.kind for each in found]
+        if inspect.Parameter.VAR_KEYWORD in kinds:
+            raise ArgumentError("a kernel cannot take **keywords. Name each parameter.")
+        parameters = tuple(
+            Parameter(
+                each.name,
+                has_default=each.default is not each.empty,
+                default=each.default,
+                is_constant=is_marked(each.annotation, constexpr),
+                is_strided=is_marked(each.annotation, strided),
+            )
+            for each in found
+        )
+        positional = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+        return cls(
+            function.__name__, parameters, positional, inspect.Parameter.VAR_POSITIONAL in kinds
+        )
+
+    @cached_property
+    def title(self) -> str:
+        starred = self.positional if self.variadic else None
+        shown = [
+            "*" * (index == starred) + parameter.name
+            for index, parameter in enumerate(self.parameters)
+            if not parameter.is_constant
+        ]
+        return f"{self.name}({', '.join(shown)})"
+
+    @cached_property
+    def indices(self) -> dict[str, int]:
+        return {parameter.name: index for index, parameter in enumerate(self.parameters)}
+
+    @cached_property
+    def setting_targets(self) -> dict[str, int]:
+        usable = (name for name in SETTINGS if self.takes_block or name not in EXTENTS)
+        return {name: ~SETTINGS.index(name) for name in usable}
+
+    @cached_property
+    def targets(self) -> dict[str, int]:
+        return self.setting_targets | self.indices
+
+    @cached_property
+    def blank_meta(self) -> dict[str, None]:
+        return dict.fromkeys(self.indices)
+
+    def index(self, name: object, user: str) -> int:
+        if not isinstance(name, str) or name not in self.indices:
+            raise ArgumentError(
+                f"{user} names {name!r}, which is not a parameter. "
+                f"Use one of: {', '.join(self.indices)}."
+            )
+        return self.indices[name]
+
+    def presets(self, keywords: Mapping[str, Any], *, shadowed: bool = False) -> Presets:
+        """With `shadowed`, a parameter wins over a launch keyword of its name."""
+        targets = self.targets if shadowed else self.setting_targets
+        presets = []
+        for name, value in keywords.items():
+            target = targets.get(name, name)
+            if name in EXTENTS and target == ~SETTINGS.index(name):
+                value = self.extent(value, name)
+            presets.append((target, value))
+        return tuple(presets)
+
+    def extent(self, spec: Any, what: str) -> Any:
+        """Checks a grid, block, cluster or shared size, and readies it for the launcher."""
+        if spec is None or isinstance(spec, Rule):
+            return spec
+        if callable(spec):
+            return self.rule(spec, f"the {what} function")
+        items = tuple(spec) if isinstance(spec, tuple | list) else (spec,)
+        sizes = all(isinstance(item, str) or hasattr(item, "__index__") for item in items)
+        if not sizes or not 1 <= len(items) <= 3:
+            raise ArgumentError(
+                f"{what}={spec!r} is not a size. Give an int, a parameter's name, a tuple of up "
+                "to three of those, or a function of the parameters."
+            )
+        for item in items:
+            if isinstance(item, str):
+                self.index(item, f"{what}=")
+        return tuple(item if isinstance(item, str) else operator.index(item) for item in items)
+
+    def rule(self, function: Callable[..., Any], user: str) -> Rule:
+        by_position: list[str] = []
+        by_name: list[str] = []
+        in_order = True
+        for each in inspect.signature(function).parameters.values():
+            if each.kind == each.VAR_KEYWORD:
+                by_name += [name for name in self.indices if name not in by_position + by_name]
+            elif each.name in self.indices:
+                in_order &= each.kind <= each.POSITIONAL_OR_KEYWORD
+                (by_position if in_order else by_name).append(each.name)
+            elif each.default is each.empty and each.kind != each.VAR_POSITIONAL:
+                raise ArgumentError(
+                    f"{user} takes '{each.name}', which is not a parameter. Have it take some of "
+                    f"{', '.join(self.indices)} by name; only a function in brackets, "
+                    "kernel[function](...), gets Triton's meta dict."
+                )
+            else:
+                in_order = False
+        indices = tuple(self.indices[name] for name in by_position + by_name)
+        return Rule(function, indices, tuple(by_name) or None)

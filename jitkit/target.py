@@ -1,0 +1,38 @@
+"""Where a kernel runs, and what it is compiled for."""
+
+import re
+from typing import Literal, NamedTuple
+
+from jitkit.errors import ArgumentError
+
+CPU, CUDA = 1, 2  # DLPack's device types
+
+
+class Device(NamedTuple):
+    type: int
+    number: int
+
+    def __str__(self) -> str:
+        if self.type == CUDA:
+            return f"cuda:{self.number}"
+        return "cpu" if self.type == CPU else f"DLPack device type {self.type}"
+
+
+class Target(NamedTuple):
+    backend: Literal["cpu", "cuda", "hip"]
+    name: str
+
+    @classmethod
+    def parse(cls, name: object) -> "Target":
+        if name == "cpu":
+            return cls("cpu", "cpu")
+        if isinstance(name, str) and re.fullmatch(r"sm_[1-9][0-9]{1,2}a?", name):
+            return cls("cuda", name.removesuffix("a"))
+        if isinstance(name, str) and re.fullmatch(r"gfx[0-9]{2,3}[0-9a-f]", name):
+            return cls("hip", name)
+        raise ArgumentError(f"{name!r} is not a target. Use one like 'sm_90', 'gfx942' or 'cpu'.")
+
+    @property
+    def capability(self) -> int:
+        """The NVIDIA compute capability; the CPU device runs code made for 8.0."""
+        return 80 if self.backend == "cpu" else int(self.name.removeprefix("sm_"))

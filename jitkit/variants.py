@@ -1,0 +1,94 @@
+"""One kernel's compiled and loaded variants in this process, and why each new one was needed."""
+
+import os
+import threading
+import time
+import warnings
+from collections import Counter
+
+from jitkit import counters, devices
+from jitkit.artifact import Artifact
+from jitkit.errors import CompileError
+from jitkit.freezing import is_frozen
+from jitkit.languages import Built, Recipe
+from jitkit.log import logger
+from jitkit.target import Device
+
+_MANY_COMPILES = 16
+
+_loading = threading.Lock()
+
+
+def _unlock_in_child() -> None:
+    global _loading
+    _loading = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+class Variants:
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._artifacts: dict[str, Artifact] = {}
+        self._facts: list[dict[str, str]] = []
+        self._functions: dict[tuple[str, Device], object] = {}
+        self._causes: Counter[str] = Counter()
+
+    def artifact(self, recipe: Recipe, *, expected: bool = False) -> Artifact:
+        """Unless the variant was `expected`, compiling it counts towards a warning."""
+        if recipe.key not in self._artifacts:
+            from jitkit import cache  # not before the first kernel is used
+
+            artifact = cache.fetch(recipe, self._title, lambda: self._compile(recipe, expected))
+            self._artifacts.setdefault(recipe.key, artifact)
+            self._facts.append(recipe.facts)
+        return self._artifacts[recipe.key]
+
+    def function(self, recipe: Recipe, artifact: Artifact, device: Device) -> object:
+        with _loading:
+            if (recipe.key, device) not in self._functions:
+                loaded = devices.backend(device).load(device.number, artifact)
+                self._functions[recipe.key, device] = loaded
+            return self._functions[recipe.key, device]
+
+    def _compile(self, recipe: Recipe, expected: bool) -> Built:
+        changes = self._changes(recipe.facts)
+        reason = "; ".join(changes.values())
+        if is_frozen():
+            raise CompileError(
+                f"jk.frozen() forbids compiling, but this call needs a new variant: {reason}. "
+                "Launch or compile() it before freezing."
+            )
+        start = time.perf_counter()
+        built = recipe.build()
+        counters.count("compiles")
+        logger.info("compiled %s in %.2f s: %s", self._title, time.perf_counter() - start, reason)
+        if self._facts and not expected:
+            self._warn_of_repeats(changes)
+        return built
+
+    def _changes(self, facts: dict[str, str]) -> dict[str, str]:
+        """How the call differs from the most similar one before it."""
+        if not self._facts:
+            return {"": "first use, with " + ", ".join(f"{k} = {v}" for k, v in facts.items())}
+        differences = (
+            {
+                name: f"{name} is {facts.get(name, 'unset')} (was {earlier.get(name, 'unset')})"
+                for name in facts | earlier
+                if facts.get(name) != earlier.get(name)
+            }
+            for earlier in self._facts[::-1]
+        )
+        return min(differences, key=len) or {"its source": "its source or a captured value changed"}
+
+    def _warn_of_repeats(self, changes: dict[str, str]) -> None:
+        self._causes.update(changes.keys())
+        for name in changes:
+            if self._causes[name] == _MANY_COMPILES:
+                warnings.warn(
+                    f"jitkit: {self._title} has been recompiled {_MANY_COMPILES} times because "
+                    f"{name} changed. Make it a run-time argument, or round it to a few values.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )

@@ -1,0 +1,45 @@
+"""Any kernel argument's memory, whichever library it comes from."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from jitkit import _native, dtypes
+from jitkit.arguments import Kind
+from jitkit.target import Device
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class View:
+    """Valid while the value that it was taken from lives."""
+
+    kind: Kind
+    dtype: str
+    device: Device
+    address: int
+    item_size: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes."""
+
+    @classmethod
+    def of(cls, value: object, name: str) -> "View":
+        kind, dtype, device, *place = _native.inspect(value, name)
+        element = dtypes.from_id(dtype, name) if kind == Kind.TENSOR else "record"
+        return cls(Kind(kind), element, Device(*device), *place)  # type: ignore[arg-type]
+
+    def elements(self, address: int | None = None) -> "NDArray[Any]":
+        """The elements as opaque bytes, in host memory at `address` or else where they lie."""
+        import numpy
+
+        interface = {
+            "data": (address or self.address or 256, False),  # an empty tensor may have none
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self.item_size}",
+            "version": 3,
+        }
+        return numpy.asarray(SimpleNamespace(__array_interface__=interface))

@@ -1,0 +1,47 @@
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+import pytest
+import torch
+
+# One cold cache for the whole run: xdist's workers inherit the folder from the main process.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="jitkit-tests-")
+    os.environ["JITKIT_CACHE_DIR"] = _cache.name
+    for _name in ("JITKIT_SHARED_CACHE", "JITKIT_CACHE_LIMIT", "JITKIT_LOG"):
+        os.environ.pop(_name, None)
+
+
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def cache_dir(tmp_path, monkeypatch):
+    """An empty cache, for this process and its children."""
+    monkeypatch.setenv("JITKIT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Runs a script in a new process, and returns what it printed."""
+
+    def run(script, *args, **environment):
+        path = tmp_path / "script.py"
+        path.write_text(textwrap.dedent(script))
+        done = subprocess.run(
+            [sys.executable, path, *map(str, args)],
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
