@@ -78,6 +78,18 @@ def concatenate(f: Function, parts: Sequence[Value]) -> Value:
     return shuffle(f, low, range(2 * low.type.lanes), high)
 
 
+def as_vector(f: Function, value: Value) -> Value:
+    return spread(f, value, value.type.lanes or 1)
+
+
+def interleave(f: Function, parts: Sequence[Value]) -> Value:
+    """The first lane of every part, then the second, and so on."""
+    vectors = [as_vector(f, part) for part in parts]
+    lanes = vectors[0].type.lanes
+    picks = [part * lanes + lane for lane in range(lanes) for part in range(len(parts))]
+    return shuffle(f, concatenate(f, vectors), picks)
+
+
 def lane_set(f: Function, mask: Value) -> Value:
     """A mask as an integer with one bit for each lane."""
     if not mask.type.lanes:

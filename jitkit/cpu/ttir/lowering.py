@@ -8,6 +8,7 @@ from jitkit import mlir
 from jitkit.cpu import abi
 from jitkit.cpu.emit import I32, I64, PTR, Function, Type, Value, constant
 from jitkit.cpu.machine import Machine
+from jitkit.cpu.ptx import DeviceFunction
 from jitkit.cpu.ttir import index as ix
 from jitkit.cpu.ttir.build import same_lanes
 from jitkit.cpu.ttir.dtypes import NotSupported, held_as
@@ -47,6 +48,7 @@ class Lowering:
         self.launch, base, *self.program_ids = f.params
         self.workspace = Workspace(f, base)
         self.loans: list[Loan] = []
+        self.device_functions: dict[str, DeviceFunction] = {}
         self.lane_width = ix.log2(self.machine.vector_bytes // 4) + 1
         """Loops take two registers of floats a step, which hides latency."""
         self.schedule = Schedule(module.kernel, (), toolchain.lazy_ops)
