@@ -40,6 +40,12 @@ def adapt(value: Any, parameter: str, launching: bool) -> object:
         return _adapt_dlpack(value, parameter)
     if hasattr(value, "base") and (name := dtypes.name_of(getattr(value, "dtype", None))):
         return Foreign(value.base, dtypes.IDS[name])  # from triton.reinterpret
+    if torch and hasattr(value, "data_ptr") and hasattr(value, "untyped_storage"):
+        # A library's own view, such as one with negative strides. Triton takes only its address.
+        storage = value.untyped_storage()
+        start = (value.data_ptr() - storage.data_ptr()) // value.dtype.itemsize
+        view = torch.empty(0, dtype=value.dtype, device=storage.device).set_(storage)[start:]
+        return Foreign(view)
     raise ArgumentError(
         f"'{parameter}' is a {type(value).__name__}, which a kernel cannot take. Pass a tensor, "
         "a number or None, or annotate the parameter jk.constexpr."

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -191,3 +192,12 @@ def test_the_largest_tiles_stay_off_the_stack():
     x[-1, -1] = 0
     kernel[(1,)](x, out, x.numel() - 1)
     torch.testing.assert_close(out.flatten()[:-1], (x.cumsum(0) + x.T).flatten()[:-1])
+
+
+def test_a_library_may_pass_its_own_view_of_a_tensor(device):
+    x, out = torch.arange(40.0, device=device), torch.empty(32, device=device)
+    view = SimpleNamespace(
+        dtype=x.dtype, data_ptr=x[8:].data_ptr, untyped_storage=x.untyped_storage
+    )
+    scaled_copy[(1,)](view, out, 32, BLOCK=32)
+    assert torch.equal(out, x[8:] * 2)
