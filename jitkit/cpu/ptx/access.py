@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from jitkit.cpu import abi
-from jitkit.cpu.emit import I64, Type, Value, constant
+from jitkit.cpu.emit import I32, I64, VOID, Type, Value, constant
 from jitkit.cpu.ptx import held, irregular, lanes, shapes
 from jitkit.cpu.ptx.held import Held
 from jitkit.cpu.ptx.syntax import WARP
 from jitkit.cpu.ptx.warp import Warp, invariant_load, unlikely
 
+_CACHE_LINE = 64
 _MOST_RUNS = 8
 # A load may pass over this many elements that no lane wants.
 _LONGEST_GAP = 3
@@ -31,23 +32,39 @@ class Run(NamedTuple):
 
 
 class Access:
-    """`count` consecutive values of `element` at each lane's address."""
+    """`count` consecutive values of `element` at each lane's address.
+
+    `displacement` is a constant that the address is known to include.
+    """
 
     def __init__(
-        self, warp: Warp, address: Held, space: str | None, element: Type, count: int = 1
+        self,
+        warp: Warp,
+        address: Held,
+        space: str | None,
+        element: Type,
+        count: int = 1,
+        displacement: int = 0,
     ) -> None:
         self._warp, self._fn, self._address = warp, warp.fn, address
         self._space, self._element, self._count = space, element, count
+        self._displacement = displacement if abs(displacement) < 1 << 24 else 0
         self._size = element.bits // 8
         self._width = self._size * count
 
     def load(self) -> Sequence[Value | Held]:
         if not shapes.flatten(self._address.shape).is_varying:
             return self._load_flat()
-        runs = self._runs(_LONGEST_GAP)
+        runs, total = self._runs(_LONGEST_GAP), WARP * self._count
+        packed = self._fn.variable(self._element.times(total))
         if runs is None:
-            return self._load_irregular()
-        return self._either(runs, lambda: self._load_runs(runs), self._load_irregular)
+            self._load_irregular(packed)
+        else:
+            fast, slow = self._load_runs, self._load_irregular
+            self._either(lambda: fast(runs, packed), lambda: slow(packed), self._has_margin)
+        values = self._fn.load(self._element.times(total), packed)
+        picks = (range(index, total, self._count) for index in range(self._count))
+        return [lanes.shuffle(self._fn, [values], pick) for pick in picks]
 
     def store(self, values: Sequence[Held]) -> None:
         fn = self._fn
@@ -61,7 +78,8 @@ class Access:
             self._store_irregular(packed)
         else:
             fast, slow = self._store_runs, self._store_irregular
-            self._either(runs, lambda: fast(runs, packed), lambda: slow(packed), stores=True)
+            can_blend = self._has_margin and sum(run.length for run in runs) == packed.type.lanes
+            self._either(lambda: fast(runs, packed), lambda: slow(packed), can_blend)
 
     def pointers(self) -> Value:
         """A host pointer for each lane, or one for all."""
@@ -71,11 +89,14 @@ class Access:
         )
 
     def _pointer(self, address: Value) -> Value:
+        """The displacement is added last, where it can become part of an addressing mode."""
+        fn, displacement = self._fn, self._displacement
+        address = fn.binary("sub", address, displacement)
         if self._space != "shared":
-            return lanes.pointer(self._fn, lanes.resize(self._fn, address, 64))
+            return fn.offset(lanes.pointer(fn, lanes.resize(fn, address, 64)), displacement)
         # An inactive first lane may lie below the start of shared memory.
-        offset = lanes.resize(self._fn, lanes.resize(self._fn, address, 32), 64, signed=True)
-        return self._fn.offset(self._warp.context.shared, offset)
+        offset = lanes.resize(fn, lanes.resize(fn, address, 32), 64, signed=True)
+        return fn.offset(fn.offset(self._warp.context.shared, offset), displacement)
 
     def _group_pointers(self, address: Held, *, guarded: bool) -> list[Value]:
         """With `guarded`, a group that has no active lane points somewhere harmless."""
@@ -91,8 +112,13 @@ class Access:
 
     def _load_flat(self) -> list[Held]:
         fn, element = self._fn, self._element
-        address = self._address.converted(fn, shapes.flatten(self._address.shape))
-        pointers = self._group_pointers(address, guarded=True)
+        address, shape = self._address, shapes.flatten(self._address.shape)
+        if address.shape.wrap is None and (self._warp.is_full or self._has_margin):
+            groups = self._group_pointers(address, guarded=True)
+            owners = ((lane, groups[lane * len(groups) // WARP]) for lane in shape.leaders)
+            pointers = [fn.offset(group, address.shape.offsets[lane]) for lane, group in owners]
+        else:
+            pointers = self._group_pointers(address.converted(fn, shape), guarded=True)
         is_fixed = self._space in ("param", "const") and len(pointers) == 1
 
         def read(pointer: Value) -> Value:
@@ -130,61 +156,57 @@ class Access:
             for group, first, last in spans
         ]  # fmt: skip
 
-    def _ignores_mask(self, runs: list[Run], stores: bool) -> bool:
-        """Only this thread touches the block's shared memory, and a margin surrounds it."""
+    @property
+    def _has_margin(self) -> bool:
+        """Whether inactive lanes may be accessed: shared memory is private, with room around it."""
         offsets = self._address.shape.offsets
         is_near = max(offsets) - min(offsets) + self._width <= abi.SHARED_MARGIN
-        is_disjoint = sum(run.length for run in runs) == WARP * self._count
-        return self._space == "shared" and is_near and (is_disjoint or not stores)
+        return self._space == "shared" and is_near
 
-    def _either(
-        self,
-        runs: list[Run],
-        fast: Callable[[], Sequence[Value]],
-        slow: Callable[[], Sequence[Value]],
-        *,
-        stores: bool = False,
-    ) -> Sequence[Value]:
+    def _either(self, fast: Callable[[], None], slow: Callable[[], None], any_mask: bool) -> None:
         fn, warp, address = self._fn, self._warp, self._address
-        any_mask = warp.is_full or self._ignores_mask(runs, stores)
         # Shared addresses are cut to 32 bits, which undoes any wrap.
-        if any_mask and (address.shape.wrap is None or self._space == "shared"):
-            return fast()
+        if (any_mask or warp.is_full) and (address.shape.wrap is None or self._space == "shared"):
+            fast()
+            return
         is_regular = fn.binary("and", address.follows_offsets(fn), fn.compare("eq", warp.mask, -1))
-        type = self._element.times(WARP)
-        slots = [] if stores else [fn.variable(type) for _ in range(self._count)]
         labels, after = [fn.fresh("irregular"), fn.fresh("regular")], fn.fresh("accessed")
         fn.branch(unlikely(fn, fn.binary("xor", is_regular, True)), *labels)
         mask = warp.mask
         for label, path, path_mask in zip(labels, (slow, fast), (mask, lanes.FULL), strict=True):
             fn.start(label)
             warp.mask = path_mask
-            for value, slot in zip(path(), slots, strict=True):
-                fn.store(value, slot)
+            path()
             fn.jump(after)
         warp.mask = mask
         fn.start(after)
-        return [fn.load(type, slot) for slot in slots]
 
     def _run_pointers(self, runs: list[Run]) -> list[Value]:
         groups = self._group_pointers(self._address, guarded=self._space == "shared")
-        return [self._fn.offset(groups[run.group], run.start, self._element) for run in runs]
+        pointers = [self._fn.offset(groups[run.group], run.start, self._element) for run in runs]
+        if self._space == "global" and not self._warp.in_loop:
+            for run, pointer in zip(runs, pointers, strict=True):
+                self._prefetch_after(pointer, run.length * self._size)
+        return pointers
 
-    def _load_runs(self, runs: list[Run]) -> list[Value]:
-        fn = self._fn
-        pairs = zip(runs, self._run_pointers(runs), strict=True)
-        loaded = [fn.load(self._element.times(run.length), pointer) for run, pointer in pairs]
-        components = []
-        for component in range(self._count):
-            picks = [run.positions[component :: self._count] for run in runs]
-            result = lanes.shuffle(fn, loaded[:1], picks[0])
-            for values, pick in zip(loaded[1:], picks[1:], strict=True):
-                blend = [lane + WARP * (at is not None) for lane, at in enumerate(pick)]
-                result = lanes.shuffle(fn, [result, lanes.shuffle(fn, [values], pick)], blend)
-            components.append(result)
-        return components
+    def _prefetch_after(self, pointer: Value, size: int) -> None:
+        """Later warps and blocks usually want what follows, on more streams than hardware tracks."""
+        for offset in range(2 * size, 3 * size, _CACHE_LINE) if size >= _CACHE_LINE else ():
+            read, keep, data = (constant(I32, code) for code in (0, 3, 1))
+            ahead = self._fn.offset(pointer, offset)
+            self._fn.call(VOID, "llvm.prefetch.p0", ahead, read, keep, data)
 
-    def _store_runs(self, runs: list[Run], packed: Value) -> list[Value]:
+    def _load_runs(self, runs: list[Run], packed: Value) -> None:
+        fn, total = self._fn, WARP * self._count
+        result = Value(self._element.times(total), "poison")
+        for run, pointer in zip(runs, self._run_pointers(runs), strict=True):
+            loaded = fn.load(self._element.times(run.length), pointer)
+            placed = lanes.shuffle(fn, [loaded], run.positions)
+            blend = [index + total * (at is not None) for index, at in enumerate(run.positions)]
+            result = lanes.shuffle(fn, [result, placed], blend)
+        fn.store(result, packed)
+
+    def _store_runs(self, runs: list[Run], packed: Value) -> None:
         fn, warp = self._fn, self._warp
         for run, pointer in zip(runs, self._run_pointers(runs), strict=True):
             writers = {at: index for index, at in enumerate(run.positions)}
@@ -195,7 +217,6 @@ class Access:
                 active = lanes.shuffle(fn, [lanes.to_flags(fn, warp.mask)], owners)
                 values = fn.select(active, values, fn.load(values.type, pointer))
             fn.store(values, pointer)
-        return []
 
     def _interleave(self, vectors: list[Value]) -> Value:
         order = [WARP * index + lane for lane in range(WARP) for index in range(self._count)]
@@ -213,17 +234,13 @@ class Access:
     def _buffer(self) -> Value:
         return self._warp.scratch(WARP * self._width)
 
-    def _load_irregular(self) -> list[Value]:
+    def _load_irregular(self, packed: Value) -> None:
         self._move(stores=False)
-        total = WARP * self._count
-        packed = self._fn.load(self._element.times(total), self._buffer)
-        picks = (range(index, total, self._count) for index in range(self._count))
-        return [lanes.shuffle(self._fn, [packed], pick) for pick in picks]
+        self._fn.store(self._fn.load(self._element.times(WARP * self._count), self._buffer), packed)
 
-    def _store_irregular(self, packed: Value) -> list[Value]:
+    def _store_irregular(self, packed: Value) -> None:
         self._fn.store(packed, self._buffer)
         self._move(stores=True)
-        return []
 
 
 def _spans(wanted: list[tuple[int, int]], gap: int) -> Iterator[tuple[int, int, int]]:

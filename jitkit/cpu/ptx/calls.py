@@ -29,6 +29,7 @@ class Body:
     params: list[Register]
     statements: list[Statement]
     kernel_params: list[Variable]
+    is_kernel: bool
 
 
 def callee(instruction: Instruction) -> str | None:
@@ -47,13 +48,13 @@ class Preparer:
         routine = self._unit.routine(name)
         params = [param for param in routine.params if isinstance(param, Variable)]
         statements = _Words(params).rewrite(routine.body)
-        return Body([], [], self._inline(statements, {name}), params)
+        return Body([], [], self._inline(statements, {name}), params, is_kernel=True)
 
     def function(self, name: str) -> Body:
         routine = self._unit.routine(name)
         words = _Words([])
         results, params = words.flatten(routine.results), words.flatten(routine.params)
-        return Body(results, params, words.rewrite(routine.body), [])
+        return Body(results, params, words.rewrite(routine.body), [], is_kernel=False)
 
     def _inline(self, statements: list[Statement], active: set[str]) -> list[Statement]:
         result: list[Statement] = []
@@ -93,15 +94,15 @@ def _expand(call: Instruction, body: Body) -> list[Statement]:
         call.guard = None
         prologue = [enter, call.derive("bra", [], [after]), start]
     for param, argument in zip(body.params, call.inputs[1:], strict=False):
-        prologue.append(call.derive(f"mov.b{param.bits}", [param], [argument]))
+        prologue.append(call.move(param, argument))
     inlined = [
         item.derive("bra", [], [end])
         if isinstance(item, Instruction) and item.opcode.name == "ret"
         else item
         for item in body.statements
     ]
-    pairs = zip(call.outputs, body.results, strict=False)
-    epilogue = [call.derive(f"mov.b{result.bits}", [to], [result]) for to, result in pairs]
+    pairs = zip(call.writes, body.results, strict=False)
+    epilogue = [call.move(output, result) for output, result in pairs]
     return [*prologue, *inlined, end, *epilogue, after]
 
 

@@ -20,6 +20,7 @@ class Control:
         self._registers = Registers(warp, plan.shapes)
         self._waiting = {block: warp.fn.variable(I32) for block in plan.blocks}
         self._latches = {latch.loop[0]: latch for latch in plan.blocks if latch.loop}
+        self._looping = {block for latch in plan.blocks for block in latch.loop}
         self.parking = Parking(warp, plan, self._registers)
 
     def lower(self) -> None:
@@ -64,6 +65,7 @@ class Control:
     def _run(self, block: Block) -> None:
         fn, warp, plan = self._fn, self._warp, self._plan
         self._registers.start_block(block.live_out, plan.contested(block))
+        warp.in_loop = block in self._looping
         warp.met_in_scheduler = plan.merges(block)
         for instruction in block.instructions:
             lower_instruction(warp, self._registers, instruction)

@@ -5,10 +5,10 @@ while other lanes wait elsewhere with a use for its old value is *contested*: it
 written under the mask. That one rule covers joins and values that leave a loop at different
 iterations.
 
-Lanes *park* at a barrier: their registers are saved, and the rest of the warp runs on. Usually
-the rest can only exit, so one group parks at a time and scalars stay scalars. Spin loops, and
-barriers or collectives on both sides of a branch, let groups overtake each other. The code from
-there on is *unordered*: collectives park too, and registers that live across a park are varying.
+Lanes *park* at a barrier, and the rest of the warp runs on. Usually the rest can only exit, so
+one group parks at a time. Spin loops, and barriers or collectives on both sides of a branch, let
+groups overtake each other. The code from there on is *unordered*: collectives park too, and lanes
+may be parked at any such place while it runs.
 """
 
 from collections import Counter
@@ -32,6 +32,8 @@ class Facts:
 
     waiting: set[Block] = field(default_factory=set)
     """The later blocks at which other lanes may be waiting."""
+    parked: set[Block] = field(default_factory=set)
+    """The blocks at which other lanes may be parked."""
     may_be_empty: bool = False
     thinned: bool = False
     """Some lanes may have exited or parked, or may not exist."""
@@ -51,17 +53,20 @@ class Facts:
 class Plan:
     """The analysis of one routine."""
 
-    def __init__(self, body: Body, symbols: Symbols, *, is_kernel: bool) -> None:
-        self.body, self.symbols, self.is_kernel = body, symbols, is_kernel
-        if not is_kernel:
+    def __init__(
+        self, body: Body, blocks: list[Block], symbols: Symbols, *, ignoring_contests: bool = False
+    ) -> None:
+        """With `ignoring_contests`, shapes are those that registers would have if lanes agreed."""
+        self.body, self.blocks, self.symbols = body, blocks, symbols
+        self._ignoring_contests = ignoring_contests
+        if not body.is_kernel:
             _refuse_suspension(body)
-        self.blocks = flow.build(body.statements, body.results)
         self.facts = {block: Facts(parks=_starts(block, waits.is_barrier)) for block in self.blocks}
-        self.facts[self.blocks[0]].thinned = not is_kernel or symbols.has_partial_warp
+        self.facts[self.blocks[0]].thinned = not body.is_kernel or symbols.has_partial_warp
         self.shapes = dict.fromkeys(body.params, VARYING)
         self._stable = self._find_stable()
         self._changed = True
-        if is_kernel:
+        if body.is_kernel:
             self._park_spin_loops()
         while self._changed:
             self._changed = False
@@ -70,6 +75,7 @@ class Plan:
                 self._pass_on(block)
             if not self._changed:
                 self._find_overtaking()
+                self._find_parked()
 
     def shape_of(self, operand: Operand) -> Shape:
         if isinstance(operand, Register):
@@ -89,11 +95,10 @@ class Plan:
         return transfer.result_shape(instruction, inputs)
 
     def contested(self, block: Block) -> set[Register]:
-        others = self.facts[block].others
-        if not others:
-            return set()
-        writes = block.writes - self._stable
-        return set().union(*(writes & other.live_in for other in others))
+        facts = self.facts[block]
+        elsewhere = facts.others | facts.parked
+        writes = block.writes - self._stable if elsewhere and not self._ignoring_contests else set()
+        return set().union(*(writes & other.live_in for other in elsewhere))
 
     def merges(self, block: Block) -> bool:
         """Whether lanes that parked here at different times may resume together."""
@@ -121,8 +126,7 @@ class Plan:
         self._changed |= new != old
 
     def _infer_shapes(self, block: Block) -> None:
-        merged = block.live_in - self._stable if self.merges(block) else set()
-        for register in self.contested(block) | merged:
+        for register in self.contested(block):
             self._lower(register, VARYING)
         for instruction in block.instructions:
             if writes := instruction.writes:
@@ -170,7 +174,7 @@ class Plan:
                 overtakes = _kind(block) in kinds
             else:
                 overtakes = facts.parks
-            if overtakes and not self.is_kernel:
+            if overtakes and not self.body.is_kernel:
                 raise block.instructions[0].unsupported(_CANNOT_WAIT)
             if overtakes:
                 starts += [block, *facts.waiting]
@@ -179,6 +183,18 @@ class Plan:
             self._changed |= not facts.unordered
             facts.unordered = True
             facts.parks |= _starts(block, waits.is_collective)
+
+    def _find_parked(self) -> None:
+        merging = set(filter(self.merges, self.blocks))
+        parked = {
+            block: set(merging if facts.unordered else ()) for block, facts in self.facts.items()
+        }
+        for source, facts in self.facts.items():
+            for block in flow.reachable(facts.waiting if facts.parks else ()):
+                parked[block].add(source)
+        for block, facts in self.facts.items():
+            self._changed |= facts.parked != parked[block]
+            facts.parked = parked[block]
 
     def _ahead(
         self, test: Callable[[Opcode], bool], *, through_back_edges: bool

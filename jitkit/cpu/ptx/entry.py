@@ -20,7 +20,7 @@ class Entry:
     def __init__(self, symbols: Symbols, kernel: Function, frame: Frame, parking: Parking) -> None:
         self._symbols, self._kernel, self._parking = symbols, kernel, parking
         self._frames_offset = abi.SCHEDULE_BYTES if parking.needs_scheduler else 0
-        self._frame_size = align_up(frame.size, 64)
+        self._frame_size = frame.size
         frames_end = self._frames_offset + symbols.warps * self._frame_size
         self._shared_offset = align_up(max(frames_end, abi.SHARED_MARGIN), symbols.shared_alignment)
         self.workspace_size = self._shared_offset + symbols.static_shared
@@ -86,7 +86,8 @@ class Entry:
         )
 
     def _run(self, context: Context, warp: Value, mask: Value, point: Value) -> None:
-        arguments = [*context._replace(warp=warp), mask, self._frame(warp), point]
+        frame = self._frame(warp)
+        arguments = [*context._replace(warp=warp), mask, frame, frame, point]
         self._fn.call(VOID, self._kernel.name, *arguments)
 
     def _run_in_rounds(self, context: Context) -> None:

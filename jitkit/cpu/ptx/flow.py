@@ -57,10 +57,15 @@ def build(statements: list[Statement], results: list[Register]) -> list[Block]:
     for block in reachable([entry]):
         block.targets = [_skip_empty(target) for target in block.targets]
     blocks = _arrange(reachable([entry]))
-    for index, block in enumerate(blocks):
-        block.index = index
-    _find_live(blocks, set(results))
+    finish(blocks, results)
     return blocks
+
+
+def finish(blocks: list[Block], results: list[Register]) -> None:
+    """Numbers the blocks and finds their live registers."""
+    for index, block in enumerate(blocks):
+        block.index, block.live_out = index, set()
+    _find_live(blocks, set(results))
 
 
 def reachable(

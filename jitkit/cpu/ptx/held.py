@@ -47,6 +47,10 @@ class Held(NamedTuple):
             return self.parts[0]
         return lanes.extract(fn, self.vector(fn), lanes.first_lane(fn, mask))
 
+    def plus(self, fn: Function, offset: int) -> "Held":
+        parts = [fn.binary("add", part, offset) for part in self.parts]
+        return Held(self.shape.geometry, parts, self.origins)
+
     def narrowed(self, fn: Function) -> "Held":
         """The low 32 bits."""
         parts = [lanes.resize(fn, part, 32) for part in self.parts]

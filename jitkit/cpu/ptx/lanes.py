@@ -54,6 +54,12 @@ def to_flags(fn: Function, mask: Value) -> Value:
     return fn.value(type, f"bitcast {mask} to {type}")
 
 
+def every(fn: Function, flags: Value) -> Value:
+    """Whether all lanes are true, even those that hold nothing."""
+    frozen = fn.value(flags.type, f"freeze {flags}")
+    return fn.compare("eq", to_mask(fn, frozen), FULL) if flags.type.lanes else frozen
+
+
 def first_lane(fn: Function, mask: Value) -> Value:
     return fn.intrinsic("cttz", mask, constant(I1, True))
 

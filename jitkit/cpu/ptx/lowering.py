@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 
 from jitkit.cpu import abi
-from jitkit.cpu.emit import I32, PTR, VOID, Function, Module, Value, constant
+from jitkit.cpu.emit import I32, PTR, VOID, Function, Module, Type, Value, constant
 from jitkit.cpu.machine import Machine
-from jitkit.cpu.ptx import lanes
+from jitkit.cpu.ptx import flow, lanes
 from jitkit.cpu.ptx.calls import Body, Preparer
 from jitkit.cpu.ptx.control import Control
 from jitkit.cpu.ptx.divergence import Plan
 from jitkit.cpu.ptx.entry import Entry
 from jitkit.cpu.ptx.parser import Unit
+from jitkit.cpu.ptx.regrouping import regroup
 from jitkit.cpu.ptx.rules import functions
 from jitkit.cpu.ptx.symbols import Dimensions, Symbols
 from jitkit.cpu.ptx.warp import CONTEXT_TYPES, STACK_BYTES, Context, Frame, Warp
+
+_UNALIASED = Type("ptr noalias")
 
 
 def lower(
@@ -23,11 +26,12 @@ def lower(
     unit, module = Unit(ptx), Module()
     body = Preparer(unit).kernel(entry)
     symbols = Symbols(unit, module, body, block, constants)
-    kernel = module.function("kernel", VOID, [*CONTEXT_TYPES, I32, PTR, I32])
+    kernel = module.function("kernel", VOID, [*CONTEXT_TYPES, I32, _UNALIASED, PTR, I32])
     kernel.attributes.append("alwaysinline")
     warp = Warp(kernel, symbols, machine)
-    frame = warp.frame = Frame(warp.extra_params[0])
-    control = Control(warp, Plan(body, symbols, is_kernel=True))
+    slots, locals_, _ = warp.extra_params
+    frame = warp.frame = Frame(kernel, Value(PTR, slots.ref), locals_)
+    control = Control(warp, _plan(body, symbols))
     control.lower()
     _lower_callees(symbols, machine)
     driver = Entry(symbols, kernel, frame, control.parking)
@@ -67,9 +71,13 @@ class DeviceFunction:
         return results
 
 
+def _plan(body: Body, symbols: Symbols) -> Plan:
+    return regroup(Plan(body, flow.build(body.statements, body.results), symbols))
+
+
 def _lower_function(name: str, body: Body, symbols: Symbols, machine: Machine) -> None:
     fn = symbols.module.function(name, VOID, [*CONTEXT_TYPES, I32, PTR, PTR])
-    Control(Warp(fn, symbols, machine), Plan(body, symbols, is_kernel=False)).lower()
+    Control(Warp(fn, symbols, machine), _plan(body, symbols)).lower()
 
 
 def _lower_callees(symbols: Symbols, machine: Machine) -> None:

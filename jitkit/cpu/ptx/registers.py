@@ -1,13 +1,13 @@
 """Reads and writes operands. Only registers that outlive a basic block get a stack slot."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
 from jitkit.cpu.emit import I64, Type, Value, constant
 from jitkit.cpu.ptx import held, lanes, names, shapes
 from jitkit.cpu.ptx.held import Held
 from jitkit.cpu.ptx.shapes import EXACT, UNIFORM, Shape
 from jitkit.cpu.ptx.syntax import Address, Immediate, Name, Not, Operand, Register, Variable
-from jitkit.cpu.ptx.warp import Warp
+from jitkit.cpu.ptx.warp import Frame, Warp
 
 
 class Registers:
@@ -15,6 +15,7 @@ class Registers:
         self._warp, self._fn, self._shapes = warp, warp.fn, shapes
         self._slots: dict[Register, list[tuple[Type, Value]]] = {}
         self._current: dict[Register, Held] = {}
+        self._kept: Set[Register] = set()
         self._outlive: set[Register] = set()
         self._contested: set[Register] = set()
 
@@ -38,16 +39,15 @@ class Registers:
             base = base.converted(fn, shapes.flatten(base.shape))
             return base._replace(parts=[fn.binary("xor", part, True) for part in base.parts])
         if base and isinstance(operand, Address):
-            parts = [fn.binary("add", part, operand.offset) for part in base.parts]
-            return Held(base.shape.geometry, parts, base.origins)
+            return base.plus(fn, operand.offset)
         raise ValueError("one of its operands is not a value")
 
     def write(self, register: Register, value: Held) -> None:
         fn = self._fn
         value = value.converted(fn, self._shapes[register])
-        if register in self._contested:
+        if register in self._contested and not self._warp.is_full:
             old = self.read(register).parts[0]
-            value = held.varying(self.blend(value.parts[0], old))
+            value = held.varying(self._blend(value.parts[0], old))
         self._current[register] = value
         if register in self._outlive:
             self.store(register, value)
@@ -56,29 +56,39 @@ class Registers:
         fields = value.fields
         if register.bits == 1 and value.shape.is_varying:
             fields = [lanes.to_mask(self._fn, fields[0])]
-        for field, (_, slot) in zip(fields, self.slots(register), strict=False):
+        for field, (_, slot) in zip(fields, self._slots_of(register), strict=False):
             self._fn.store(field, slot)
 
-    def blend(self, new: Value, old: Value) -> Value:
-        """Takes the active lanes from `new`. Scalars are masks."""
+    def _blend(self, new: Value, old: Value) -> Value:
+        """Takes the active lanes from `new`."""
         fn, mask = self._fn, self._warp.mask
-        if not new.type.lanes:
-            return fn.binary("xor", old, fn.binary("and", fn.binary("xor", new, old), mask))
-        if new.type.bits == 1:
-            return lanes.to_flags(fn, self.blend(lanes.to_mask(fn, new), lanes.to_mask(fn, old)))
-        return fn.select(lanes.to_flags(fn, mask), new, old)
+        if new.type.bits > 1:
+            return fn.select(lanes.to_flags(fn, mask), new, old)
+        new, old = lanes.to_mask(fn, new), lanes.to_mask(fn, old)
+        changes = fn.binary("and", fn.binary("xor", new, old), mask)
+        return lanes.to_flags(fn, fn.binary("xor", old, changes))
+
+    def keep_in(self, frame: Frame, registers: Set[Register]) -> None:
+        """Gives these registers slots that outlive the function."""
+        for register in self._shapes:
+            if register in registers:
+                self._slots[register] = [(type, frame.slot(type)) for type in self._types(register)]
+        self._kept = registers
 
     def forget(self, registers: Iterable[Register]) -> None:
         """Tells LLVM that these are dead, which it cannot see where blocks may be skipped."""
         for register in registers:
-            for type, slot in self.slots(register):
+            for type, slot in [] if register in self._kept else self._slots_of(register):
                 self._fn.store(Value(type, "undef"), slot)
 
-    def slots(self, register: Register) -> list[tuple[Type, Value]]:
-        """A register whose value is known at compile time has none."""
+    def _types(self, register: Register) -> list[Type]:
+        """A register whose value is known at compile time needs no slot."""
+        shape = self._shapes.get(register, UNIFORM)
+        return [] if shape.known == EXACT else held.field_types(shape, register.bits)
+
+    def _slots_of(self, register: Register) -> list[tuple[Type, Value]]:
         if register not in self._slots:
-            shape = self._shapes.get(register, UNIFORM)
-            types = [] if shape.known == EXACT else held.field_types(shape, register.bits)
+            types = self._types(register)
             self._slots[register] = [(type, self._fn.variable(type)) for type in types]
         return self._slots[register]
 
@@ -89,7 +99,7 @@ class Registers:
             return held.flat([constant(type, 0)])
         if shape.known == EXACT:
             return Held(shape, [constant(type, shape.low[lane]) for lane in shape.leaders])
-        fields = [self._fn.load(type, slot) for type, slot in self.slots(register)]
+        fields = [self._fn.load(type, slot) for type, slot in self._slots_of(register)]
         if shape.is_varying:
             return held.varying(lanes.to_flags(self._fn, *fields) if type.bits == 1 else fields[0])
         return Held(shape, fields[: shape.groups], fields[shape.groups :])

@@ -2,7 +2,8 @@
 
 import functools
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from jitkit.errors import UnsupportedError
@@ -143,6 +144,11 @@ class Instruction:
         """Another instruction with this one's place and guard."""
         return Instruction(opcode(text), outputs, inputs, self.place, self.guard)
 
+    def move(self, target: Register, source: Operand) -> "Instruction":
+        return self.derive(
+            "mov.pred" if target.bits == 1 else f"mov.b{target.bits}", [target], [source]
+        )
+
     def unsupported(self, reason: str) -> UnsupportedError:
         return unsupported(self.place, self.opcode.text, reason)
 
@@ -163,6 +169,12 @@ class Routine:
 def registers_in(operands: list[Operand]) -> list[Register]:
     bases = (item.base if isinstance(item, Address | Not) else item for item in operands)
     return [base for base in bases if isinstance(base, Register)]
+
+
+def renamed(operand: Operand, names: Mapping[Register, Register]) -> Operand:
+    if isinstance(operand, Address | Not):
+        return replace(operand, base=renamed(operand.base, names))
+    return names.get(operand, operand) if isinstance(operand, Register) else operand
 
 
 def unsupported(place: str, what: str, reason: str) -> UnsupportedError:

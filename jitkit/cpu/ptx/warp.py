@@ -34,15 +34,30 @@ class Context(NamedTuple):
 CONTEXT_TYPES = (PTR, PTR, PTR, PTR, I32, I32, I32, I32)
 
 
-class Frame(Layout):
-    """A warp's share of the workspace, which outlives a barrier."""
+class Frame:
+    """A warp's share of the workspace: where it parked, and what must outlive the wait."""
 
     POINT_OFFSET = 0
     MASK_OFFSET = 4
 
-    def __init__(self, pointer: Value) -> None:
-        super().__init__(start=8)
-        self.pointer = pointer
+    def __init__(self, fn: Function, registers: Value, locals: Value) -> None:
+        self._fn, self._layout = fn, Layout(start=8)
+        self.pointer, self._locals = registers, locals
+
+    @property
+    def size(self) -> int:
+        return align_up(self._layout.size, 64)
+
+    def slot(self, type: Type) -> Value:
+        size = max(type.bits // 8, 1) * max(type.lanes, 1)
+        return self._fn.offset(self.pointer, self._layout.reserve(size, min(size, 64)))
+
+    def local(self, variable: Variable, size: int) -> Value:
+        """Comes from a pointer of its own, since LLVM is told that nothing aliases the slots."""
+        offsets = self._layout.offsets
+        if variable not in offsets:
+            offsets[variable] = self._layout.reserve(size, 64)
+        return self._fn.offset(self._locals, offsets[variable])
 
 
 def launch_field(fn: Function, launch: Value, offset: int, type: Type) -> Value:
@@ -78,9 +93,10 @@ class Warp:
         self.mask = self.entry_mask
         """The lanes that run the current block: at least one."""
         self.frame: Frame | None = None
+        self.in_loop = False
         self.met_in_scheduler = False
         """Whether the current block's collective has parked, and finds its operands there."""
-        self._locals: dict[Variable, Value | int] = {}
+        self._locals: dict[Variable, Value] = {}
         self._scratch: dict[int, Value] = {}
 
     @property
@@ -96,13 +112,11 @@ class Warp:
     def local(self, variable: Variable) -> Value:
         """The first lane's copy of a local variable. The other lanes' follow it."""
         size = WARP * align_up(variable.size, variable.align)
+        if self.frame:
+            return self.frame.local(variable, size)
         if variable not in self._locals:
-            frame = self.frame
-            self._locals[variable] = (
-                frame.reserve(size, 64) if frame else lanes.buffer(self.fn, size)
-            )
-        place = self._locals[variable]
-        return place if isinstance(place, Value) else self.fn.offset(self.extra_params[0], place)
+            self._locals[variable] = lanes.buffer(self.fn, size)
+        return self._locals[variable]
 
     def call_subroutine(
         self, key: Hashable, define: Callable[[Function], None], *arguments: Value

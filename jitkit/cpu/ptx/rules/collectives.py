@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from jitkit.cpu import abi
 from jitkit.cpu.emit import I32, I64, PTR, Value, constant
 from jitkit.cpu.ptx import lanes
-from jitkit.cpu.ptx.rules.table import Op, Result, effect
-from jitkit.cpu.ptx.shapes import EXACT, UNIFORM, VARYING, Shape
+from jitkit.cpu.ptx.held import Held
+from jitkit.cpu.ptx.rules.table import BITS, Op, Result, effect
+from jitkit.cpu.ptx.shapes import EXACT, UNIFORM, VARYING, Shape, signed
 from jitkit.cpu.ptx.syntax import WARP
 
 
@@ -63,6 +64,20 @@ def _barrier_vote(op: Op) -> Result:
 @effect("activemask", "b32", "", _uniform)
 def _active_mask(op: Op) -> Result:
     return op.warp.mask
+
+
+def _linear(operands: Sequence[Shape]) -> Shape:
+    stride = signed(operands[1].low[0], EXACT)
+    return Shape(1, tuple(stride * lane for lane in range(WARP)))
+
+
+@effect("%extrapolate", BITS, "", _linear)
+def _extrapolate(op: Op) -> Result:
+    """The affine value with a given stride that agrees with the first active lane. Not in PTX."""
+    fn = op.fn
+    lane = lanes.resize(fn, lanes.first_lane(fn, op.warp.mask), op.bits)
+    start = fn.binary("sub", op.first_active(0, op.type), fn.binary("mul", lane, op.compact(1)))
+    return Held(_linear([operand.shape for operand in op.operands]), [start])
 
 
 @effect("vote", "pred b32", "sync all any uni ballot", _like_members)

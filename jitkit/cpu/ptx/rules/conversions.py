@@ -3,7 +3,7 @@
 from jitkit.cpu import floats
 from jitkit.cpu.emit import F32, F64, I32, Value, constant
 from jitkit.cpu.ptx import lanes
-from jitkit.cpu.ptx.rules import bits, integers, numbers
+from jitkit.cpu.ptx.rules import bits, directed, integers, numbers
 from jitkit.cpu.ptx.rules.table import FLOATS, HALVES, INTEGERS, Op, Result, pure
 from jitkit.cpu.ptx.syntax import bits_of
 
@@ -63,15 +63,15 @@ def _from_integer(op: Op, target: str) -> Value:
     """A float that rounds to `target` as the integer itself would."""
     fn, value = op.fn, op.get(0)
     convert = op.by_sign("sitofp", "uitofp")
-    if not op.has("rz", "rm", "rp") and target != "bf16":
+    if not directed.applies(op) and target != "bf16":
         return fn.cast(convert, value, F64 if target == "f64" else F32)
     if op.bits < 64:
         return fn.cast(convert, value, F64)
-    if not op.has("rz", "rm", "rp"):
+    if not directed.applies(op):
         raise ValueError("it cannot round 64-bit integers to bfloat16")
     low, high = bits.split(fn, value, 2)
     upper = fn.binary("fmul", fn.cast(convert, high, F64), 2.0**32)
-    return numbers.rounded(op, "add", [upper, fn.cast("uitofp", low, F64)])
+    return directed.compute(op, "add", upper, fn.cast("uitofp", low, F64))
 
 
 def _to_float(op: Op, values: list[Value], target: str) -> Value:

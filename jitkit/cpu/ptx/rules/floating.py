@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from jitkit.cpu import vecmath
-from jitkit.cpu.emit import F32, I32, Function, Value, constant
+from jitkit.cpu.emit import F32, I32, Value, constant
 from jitkit.cpu.ptx import lanes
-from jitkit.cpu.ptx.rules import numbers
+from jitkit.cpu.ptx.rules import directed, numbers
 from jitkit.cpu.ptx.rules.table import FLOATS, HALVES, Op, Result, pure
 
 Arithmetic = Callable[..., Value]
@@ -33,15 +33,11 @@ def _arithmetic(
     return enter
 
 
-def _is_directed(op: Op) -> bool:
-    return op.has("rz", "rm", "rp")
-
-
 @_arithmetic("add sub mul", HALVES, "rn ftz sat", 2)
 @_arithmetic("add sub mul div", FLOATS, f"{_ROUNDED} sat full", 2)
 def _basic(op: Op, a: Value, b: Value) -> Value:
-    if _is_directed(op):
-        return numbers.rounded(op, op.name, [a, b])
+    if directed.applies(op):
+        return directed.compute(op, op.name, a, b)
     return op.fn.binary(f"f{op.name}", a, b)
 
 
@@ -56,9 +52,9 @@ def _divide_approximately(op: Op, a: Value, b: Value) -> Value:
 
 @_arithmetic("fma mad", FLOATS, f"{_ROUNDED} sat", 3)
 def _fused(op: Op, a: Value, b: Value, c: Value) -> Value:
-    if not _is_directed(op):
+    if not directed.applies(op):
         return op.fn.intrinsic("fma", a, b, c)
-    return numbers.rounded(op, "fma", [a, b, c])
+    return directed.compute(op, "fma", a, b, c)
 
 
 @_arithmetic("fma", HALVES, "rn ftz sat relu", 3)
@@ -66,31 +62,26 @@ def _fused_narrow(op: Op, a: Value, b: Value, c: Value) -> Value:
     """Rounds to odd, so that the second rounding gives what a single one would."""
     fn = op.fn
     total = fn.intrinsic("fma", a, b, c)
-    error = _rounding_error(fn, fn.binary("fmul", a, b), c, total)
+    error = directed.rounding_error(fn, fn.binary("fmul", a, b), c, total)
     word = lanes.as_bits(fn, total)
     inwards = fn.binary("ashr", fn.binary("xor", word, lanes.as_bits(fn, error)), 31)
     odd = fn.cast("bitcast", fn.binary("or", fn.binary("add", word, inwards), 1), F32)
     return fn.select(fn.compare("one", error, 0), odd, total)
 
 
-def _rounding_error(fn: Function, a: Value, b: Value, total: Value) -> Value:
-    """Knuth's exact a + b - total. It is NaN if any of them is not finite."""
-    b_part = fn.binary("fsub", total, a)
-    a_part = fn.binary("fsub", total, b_part)
-    return fn.binary("fadd", fn.binary("fsub", a, a_part), fn.binary("fsub", b, b_part))
-
-
 @_arithmetic("rcp", FLOATS, f"{_ROUNDED} approx", 1)
 def _reciprocal(op: Op, a: Value) -> Value:
     one = constant(a.type, 1)
     return (
-        numbers.rounded(op, "div", [one, a]) if _is_directed(op) else op.fn.binary("fdiv", one, a)
+        directed.compute(op, "div", one, a)
+        if directed.applies(op)
+        else op.fn.binary("fdiv", one, a)
     )
 
 
 @_arithmetic("sqrt", FLOATS, f"{_ROUNDED} approx", 1)
 def _square_root(op: Op, a: Value) -> Value:
-    return numbers.rounded(op, "sqrt", [a]) if _is_directed(op) else op.fn.intrinsic("sqrt", a)
+    return directed.compute(op, "sqrt", a) if directed.applies(op) else op.fn.intrinsic("sqrt", a)
 
 
 _APPROXIMATIONS = {

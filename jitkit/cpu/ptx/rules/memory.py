@@ -29,7 +29,7 @@ def locate(op: Op, index: int, element: Type, count: int = 1, space: str | None 
         raise ValueError("it needs an address in brackets")
     named = source.base.space if isinstance(source.base, Variable) else None
     space = space or op.choice(*_SPACES) or named
-    return Access(op.warp, op.operands[index], space, element, count)
+    return Access(op.warp, op.operands[index], space, element, count, source.offset)
 
 
 def _fence(op: Op, ordering: str, *, within_block: bool) -> None:

@@ -1,17 +1,15 @@
-"""What the rules for floats share: narrow formats, flushing, clamping and directed rounding."""
+"""What the rules for floats share: narrow formats, flushing and clamping."""
 
 from collections.abc import Sequence
 
 from jitkit.cpu import floats
-from jitkit.cpu.emit import F64, I32, VOID, Function, Value, constant
+from jitkit.cpu.emit import Function, Value
 from jitkit.cpu.floats import Format, Rounding
 from jitkit.cpu.ptx import lanes
 from jitkit.cpu.ptx.rules import bits
 from jitkit.cpu.ptx.rules.table import Op
 
 ROUNDINGS: tuple[Rounding, ...] = ("rn", "rz", "rm", "rp", "rna")
-# With ROUNDINGS, these number the arguments of jitkit_rounded.
-_OPERATIONS = ("add", "sub", "mul", "div", "fma", "sqrt")
 
 _FORMATS = {
     "f64": floats.DOUBLE,
@@ -85,16 +83,3 @@ def limit(op: Op, value: Value) -> Value:
         return value
     value = fn.select(fn.compare("ogt", value, 0), value, 0)
     return fn.select(fn.compare("olt", value, 1), value, 1)
-
-
-def rounded(op: Op, operation: str, operands: Sequence[Value]) -> Value:
-    """Arithmetic in a directed rounding mode, which only the C library can set portably."""
-    fn, type = op.fn, operands[0].type
-    size = max(type.lanes, 1) * type.bits // 8
-    memory = op.warp.scratch(3 * size)
-    for index, operand in enumerate(operands):
-        fn.store(operand, fn.offset(memory, index * size))
-    codes = _OPERATIONS.index(operation), ROUNDINGS.index(rounding_of(op)), max(type.lanes, 1)
-    name = "jitkit_rounded_double" if type.scalar == F64 else "jitkit_rounded_float"
-    fn.call(VOID, name, memory, *(constant(I32, code) for code in codes))
-    return fn.load(type, memory)
