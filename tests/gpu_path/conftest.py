@@ -24,6 +24,12 @@ def whole_test():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def unlike_devices():
+    recorder.set_capability(support.AMPERE, 80)
+    recorder.set_capability(support.BLACKWELL, 100)
+
+
+@pytest.fixture(scope="session", autouse=True)
 def cold_triton_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))

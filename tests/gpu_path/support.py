@@ -1,10 +1,6 @@
 """Kernels and helpers that several test files share."""
 
-import os
 import struct
-import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +8,8 @@ import triton.language as tl
 from standin.tensors import HAS_CUDA_TORCH
 
 import jitkit as jk
+
+AMPERE, BLACKWELL = 2, 3  # The devices that are an sm_80 and an sm_100; the others are sm_90.
 
 needs_cuda_torch = pytest.mark.skipif(not HAS_CUDA_TORCH, reason="needs a CUDA build of torch")
 
@@ -45,11 +43,3 @@ def pointer_to(tensor):
 def in_new_thread(function, *args, **keywords):
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(function, *args, **keywords).result()
-
-
-def run_script(script, **environment):
-    """Runs a script in a fresh process on the stand-in, and gives what it printed."""
-    command = [sys.executable, "-c", textwrap.dedent(script)]
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout

@@ -28,6 +28,12 @@ def current_device() -> int | None:
     return int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else None
 
 
+def capability(device: int) -> tuple[int, int]:
+    names = [f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR")]
+    attributes = [getattr(driver.CUdevice_attribute, name) for name in names]
+    return tuple(call("cuDeviceGetAttribute", attribute, device) for attribute in attributes)
+
+
 @contextlib.contextmanager
 def on_device(device: int) -> Iterator[None]:
     call("cuInit", 0)

@@ -1,0 +1,122 @@
+// Compiles only if the launcher's own declarations agree with NVIDIA's cuda.h and with dlpack.h.
+#include <ATen/dlpack.h>
+#include <cuda.h>
+
+#include <type_traits>
+
+#include "launch/cuda_api.h"
+#include "python/dlpack.h"
+
+using namespace jitkit;
+using namespace jitkit::cuda;
+
+#define SAME_VALUE(ours, theirs) static_assert(int64_t(ours) == int64_t(theirs))
+#define SAME_SIZE(Ours, Theirs) \
+  static_assert(sizeof(Ours) == sizeof(Theirs) && alignof(Ours) == alignof(Theirs))
+#define SAME_PLACE(Ours, ours, Theirs, theirs) \
+  static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs))
+
+SAME_VALUE(kCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+SAME_VALUE(kCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+SAME_VALUE(kSharedOptIn, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+SAME_VALUE(kMaxThreads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+SAME_VALUE(kStaticShared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+SAME_VALUE(kRegisters, CU_FUNC_ATTRIBUTE_NUM_REGS);
+SAME_VALUE(kMaxDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+SAME_VALUE(kNonPortableCluster, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
+SAME_VALUE(kDevicePointer, CU_POINTER_ATTRIBUTE_DEVICE_POINTER);
+SAME_VALUE(kDeviceOrdinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+SAME_VALUE(kCooperative, CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
+SAME_VALUE(kClusterDimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+SAME_VALUE(kClusterScheduling, CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
+SAME_VALUE(kDependentLaunch, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+SAME_VALUE(kClusterSpread, CU_CLUSTER_SCHEDULING_POLICY_SPREAD);
+SAME_VALUE(kEventDisableTiming, CU_EVENT_DISABLE_TIMING);
+SAME_VALUE(kCaptureRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
+SAME_VALUE(kPoolReleaseThreshold, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+SAME_VALUE(kPromoteL2To128Bytes, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+
+SAME_SIZE(LaunchAttribute, CUlaunchAttribute);
+SAME_PLACE(LaunchAttribute, value, CUlaunchAttribute, value);
+
+SAME_SIZE(LaunchConfig, CUlaunchConfig);
+SAME_PLACE(LaunchConfig, grid, CUlaunchConfig, gridDimX);
+SAME_PLACE(LaunchConfig, block, CUlaunchConfig, blockDimX);
+SAME_PLACE(LaunchConfig, shared, CUlaunchConfig, sharedMemBytes);
+SAME_PLACE(LaunchConfig, stream, CUlaunchConfig, hStream);
+SAME_PLACE(LaunchConfig, attributes, CUlaunchConfig, attrs);
+SAME_PLACE(LaunchConfig, attribute_count, CUlaunchConfig, numAttrs);
+
+SAME_SIZE(PoolProperties, CUmemPoolProps);
+SAME_PLACE(PoolProperties, handle_types, CUmemPoolProps, handleTypes);
+SAME_PLACE(PoolProperties, location_type, CUmemPoolProps, location.type);
+SAME_PLACE(PoolProperties, location_id, CUmemPoolProps, location.id);
+SAME_VALUE(PoolProperties().allocation_type, CU_MEM_ALLOCATION_TYPE_PINNED);
+SAME_VALUE(PoolProperties().location_type, CU_MEM_LOCATION_TYPE_DEVICE);
+
+// Parameters must be passed alike. A pointer to a number must also point to one of the same size,
+// since the driver writes through it; handles and structs may be declared void.
+template <class Ours, class Theirs>
+constexpr bool passed_alike() {
+  using OurTarget = std::remove_pointer_t<Ours>;
+  using TheirTarget = std::remove_pointer_t<Theirs>;
+  if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
+    return false;
+  } else if constexpr (std::is_pointer_v<Ours> && std::is_scalar_v<TheirTarget>) {
+    return sizeof(OurTarget) == sizeof(TheirTarget);
+  } else {
+    return sizeof(Ours) == sizeof(Theirs);
+  }
+}
+
+template <class... Ours, class... Theirs>
+constexpr bool called_alike(Result (*)(Ours...), CUresult (*)(Theirs...)) {
+  return (passed_alike<Ours, Theirs>() && ...);
+}
+
+// cuda.h renames a function with a macro when its interface changes, and the old symbol keeps the
+// old one. So the name given to dlsym must be one that no macro renames.
+constexpr bool same_text(const char* a, const char* b) {
+  return *a == *b && (!*a || same_text(a + 1, b + 1));
+}
+#define QUOTED(name) #name
+#define CHECK_FUNCTION(name, ...)                \
+  static_assert(same_text(#name, QUOTED(name))); \
+  static_assert(called_alike(decltype(Api::name){}, decltype(&name){}), #name);
+JITKIT_CUDA_FUNCTIONS(CHECK_FUNCTION)
+
+SAME_SIZE(DType, DLDataType);
+SAME_PLACE(DType, bits, DLDataType, bits);
+SAME_PLACE(DType, lanes, DLDataType, lanes);
+SAME_VALUE(DType::int_, kDLInt);
+SAME_VALUE(DType::uint, kDLUInt);
+SAME_VALUE(DType::float_, kDLFloat);
+SAME_VALUE(DType::opaque, kDLOpaqueHandle);
+SAME_VALUE(DType::bfloat, kDLBfloat);
+SAME_VALUE(DType::complex, kDLComplex);
+SAME_VALUE(DType::bool_, kDLBool);
+SAME_VALUE(DType::e4m3, kDLFloat8_e4m3fn);
+SAME_VALUE(DType::e5m2, kDLFloat8_e5m2);
+
+SAME_SIZE(Device, DLDevice);
+SAME_PLACE(Device, index, DLDevice, device_id);
+SAME_VALUE(Device::cpu, kDLCPU);
+SAME_VALUE(Device::cuda, kDLCUDA);
+SAME_VALUE(Device::cuda_host, kDLCUDAHost);
+SAME_VALUE(Device::cuda_managed, kDLCUDAManaged);
+
+SAME_SIZE(dlpack::Tensor, DLTensor);
+SAME_PLACE(dlpack::Tensor, device, DLTensor, device);
+SAME_PLACE(dlpack::Tensor, rank, DLTensor, ndim);
+SAME_PLACE(dlpack::Tensor, dtype, DLTensor, dtype);
+SAME_PLACE(dlpack::Tensor, shape, DLTensor, shape);
+SAME_PLACE(dlpack::Tensor, strides, DLTensor, strides);
+SAME_PLACE(dlpack::Tensor, byte_offset, DLTensor, byte_offset);
+
+SAME_PLACE(dlpack::VersionedTensor, flags, DLManagedTensorVersioned, flags);
+SAME_PLACE(dlpack::VersionedTensor, tensor, DLManagedTensorVersioned, dl_tensor);
+SAME_VALUE(dlpack::kReadOnly, DLPACK_FLAG_BITMASK_READ_ONLY);
+
+SAME_PLACE(dlpack::ExchangeApi, older, DLPackExchangeAPI, header.prev_api);
+SAME_PLACE(dlpack::ExchangeApi, read_tensor, DLPackExchangeAPI, dltensor_from_py_object_no_sync);
+SAME_PLACE(dlpack::ExchangeApi, current_stream, DLPackExchangeAPI, current_work_stream);

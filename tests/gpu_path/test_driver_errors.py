@@ -1,0 +1,77 @@
+"""Every driver error is raised with its name, and leaves the kernel usable."""
+
+import gc
+
+import pytest
+from cuda.bindings import nvrtc
+from standin import recorder
+from standin.recorder import launch_of
+
+import jitkit as jk
+
+LAUNCH_IN_A_FRESH_PROCESS = """
+import jitkit as jk
+from standin import cuda, recorder
+
+kernel = jk.from_source("__global__ void probe(int n) {{}}", "probe", grid=1, block=32)
+{setup}
+try:
+    print("ran", recorder.launch_of(kernel, 5, device="cuda:0").name)
+except jk.Error as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        ("cuModuleLoadData", "CUDA_ERROR_OUT_OF_MEMORY"),
+        ("cuModuleGetFunction", "CUDA_ERROR_NOT_FOUND"),
+        ("cuFuncGetAttribute", "CUDA_ERROR_ECC_UNCORRECTABLE"),
+        ("cuLaunchKernelEx", "CUDA_ERROR_ILLEGAL_ADDRESS"),
+    ],
+)
+def test_a_driver_error_names_itself_and_the_kernel(copy, x, function, error):
+    gc.collect()
+    modules = recorder.live()["modules"]
+    with recorder.failing(function, error), pytest.raises(jk.LaunchError, match=f"copy.*{error}"):
+        copy(x, x)
+    assert "copy" in launch_of(copy, x, x).name
+    assert recorder.live()["modules"] == modules + 1
+
+
+def test_a_kernels_failure_surfaces_at_synchronize():
+    error = "CUDA_ERROR_ILLEGAL_ADDRESS"
+    with recorder.failing("cuCtxSynchronize", error), pytest.raises(jk.LaunchError, match=error):
+        jk.synchronize("cuda:0")
+
+
+def test_a_kernel_that_is_not_in_the_source_is_named(x):
+    with pytest.raises(jk.CompileError, match="absent"):
+        jk.from_source("__global__ void present(float* x) {}", "absent", grid=1, block=32)(x)
+
+
+def nvrtc_major():
+    return nvrtc.nvrtcVersion()[1]
+
+
+@pytest.fixture
+def launch_after(run_python):
+    return lambda setup: run_python(LAUNCH_IN_A_FRESH_PROCESS.format(setup=setup))
+
+
+def test_the_oldest_driver_of_nvrtcs_major_version_works(launch_after):
+    assert launch_after(f"recorder.set_driver_version({nvrtc_major()}000)").startswith("ran")
+
+
+def test_a_driver_of_an_earlier_major_version_is_explained(launch_after):
+    major = nvrtc_major()
+    message = launch_after(f"recorder.set_driver_version({major - 1}000)")
+    assert f"{major - 1}.0" in message
+    assert f"{major}." in message
+    assert "install" in message.lower()
+
+
+def test_a_driver_that_does_not_start_is_reported(launch_after):
+    setup = "recorder.library().standin_inject(b'cuInit', b'CUDA_ERROR_NO_DEVICE')"
+    assert "CUDA_ERROR_NO_DEVICE" in launch_after(setup)
