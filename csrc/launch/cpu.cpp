@@ -1,8 +1,10 @@
 #include "launch/cpu.h"
 
 #include <algorithm>
+#include <cfenv>
 #include <chrono>
 #include <cstdlib>
+#include <limits>
 
 #include "launch/error.h"
 #include "launch/workers.h"
@@ -12,7 +14,34 @@ namespace {
 
 constexpr size_t kAlignment = 128;
 constexpr uint32_t kMaxShared = 227 * 1024;  // an H100's
+constexpr uint64_t kMaxCooperativeBlocks = 4096;
 constexpr float kWorthWakingNanoseconds = 30'000;
+
+using Clock = std::chrono::steady_clock;
+
+// Not in the launch's frame, since a signal may arrive on any thread at any time.
+std::atomic<int32_t> interruptible_stop{0};
+
+float nanoseconds_since(Clock::time_point start) {
+  return std::chrono::duration<float, std::nano>(Clock::now() - start).count();
+}
+
+// Suspends the flushing of subnormals, which torch.set_flush_denormal and some libraries turn on.
+class ExactArithmetic {
+ public:
+  ExactArithmetic() {
+    const volatile float tiny = std::numeric_limits<float>::denorm_min();
+    flushes_ = tiny + tiny == 0 && !std::fegetenv(&saved_);
+    if (flushes_) std::fesetenv(FE_DFL_ENV);
+  }
+  ~ExactArithmetic() {
+    if (flushes_) std::fesetenv(&saved_);
+  }
+
+ private:
+  bool flushes_;
+  std::fenv_t saved_;
+};
 
 // This thread's, grown as needed; null if memory has run out.
 void* workspace(size_t bytes) {
@@ -43,39 +72,73 @@ class CpuFunction final : public Function {
     for (const Symbol& symbol : needs.constants) {
       constants.push_back(launch.constants + symbol.offset);
     }
-    Run run;
+    std::atomic<int32_t> own_stop;
+    std::atomic<int32_t>& stop = launch.interruptible ? interruptible_stop : own_stop;
+    stop.store(0, std::memory_order_relaxed);
     const Dim3 grid = launch.grid;
-    static_cast<CpuLaunch&>(run) = {
-        launch.params, constants.data(), &run.stopped, {grid.x, grid.y, grid.z}, launch.shared};
-    spread(run, grid.volume());
-    if (run.stopped) throw Error(Fault::launch, run.failure);
+    Run run({launch.params, constants.data(), &stop, {grid.x, grid.y, grid.z}, launch.shared},
+            stop);
+    if (launch.cooperative) {
+      run_all_at_once(run, grid.volume());
+    } else {
+      spread(run, grid.volume(), launch.most_threads);
+    }
+    if (stop) throw Error(Fault::launch, run.failure.empty() ? "it was interrupted." : run.failure);
   }
 
  private:
   void run_blocks(Run& run, uint64_t first, uint64_t last) const {
     void* memory = workspace(needs.scratch + run.dynamic_shared + kSharedMargin);
     if (!memory) return run.fail("out of memory for a worker's registers and tiles.");
+    const ExactArithmetic exact;
     entry_(&run, memory, first, last);
   }
 
-  void spread(Run& run, uint64_t blocks) {
-    if (blocks == 1) return run_blocks(run, 0, 1);
-    const auto start = std::chrono::steady_clock::now();
-    const bool small = blocks * block_nanoseconds_ < kWorthWakingNanoseconds;
-    const uint64_t threads = small ? 1 : std::min<uint64_t>(thread_count(), blocks);
-    if (threads == 1) {
-      run_blocks(run, 0, blocks);
-    } else {
-      const uint64_t chunk = std::max<uint64_t>(1, blocks / (16 * threads));
-      std::atomic<uint64_t> next{0};
-      run_together(threads - 1, [&] {
-        for (uint64_t first; !run.stopped && (first = next.fetch_add(chunk)) < blocks;) {
-          run_blocks(run, first, std::min(first + chunk, blocks));
-        }
-      });
+  // Any block may wait for any other, so each gets a thread.
+  void run_all_at_once(Run& run, uint64_t blocks) const {
+    if (blocks > kMaxCooperativeBlocks) {
+      fail(Fault::launch, "a cooperative launch has ", blocks, " blocks, but the CPU device holds ",
+           kMaxCooperativeBlocks, " at once. Use fewer, with a grid-stride loop.");
     }
-    const std::chrono::duration<float, std::nano> spent = std::chrono::steady_clock::now() - start;
-    block_nanoseconds_ = spent.count() * threads / blocks;
+    alignas(64) char barrier[64] = {};
+    run.grid_barrier = barrier;
+    run_each_on_a_thread(
+        blocks, [&](uint64_t block) { run_blocks(run, block, block + 1); },
+        [&] { run.fail("the system has too few threads for this cooperative grid."); });
+  }
+
+  // The last launch predicts whether waking workers will pay, and a first share checks that.
+  void spread(Run& run, uint64_t blocks, unsigned most_threads) {
+    if (blocks == 1) return run_blocks(run, 0, 1);
+    uint64_t done = 0;
+    if (is_small(blocks)) {
+      done = (blocks + 7) / 8;
+      const auto start = Clock::now();
+      run_blocks(run, 0, done);
+      remember(nanoseconds_since(start) / done);
+      if (is_small(blocks - done)) return run_blocks(run, done, blocks);
+    }
+    const uint64_t rest = blocks - done;
+    const Processors processors;
+    const uint64_t threads =
+        std::min<uint64_t>({processors.count(), most_threads ? most_threads : rest, rest});
+    const uint64_t chunk = std::max<uint64_t>(1, rest / (16 * threads));
+    std::atomic<uint64_t> next{done};
+    run_together(threads - 1, processors, [&] {
+      for (uint64_t first; !run.stopped && (first = next.fetch_add(chunk)) < blocks;) {
+        const auto start = Clock::now();
+        run_blocks(run, first, std::min(first + chunk, blocks));
+        if (first == done) remember(nanoseconds_since(start) / chunk);
+      }
+    });
+  }
+
+  bool is_small(uint64_t blocks) const {
+    return blocks * block_nanoseconds_ < kWorthWakingNanoseconds;
+  }
+
+  void remember(float nanoseconds) {
+    block_nanoseconds_.store(nanoseconds, std::memory_order_relaxed);
   }
 
   const CpuEntry entry_;
@@ -84,6 +147,8 @@ class CpuFunction final : public Function {
 };
 
 }  // namespace
+
+void interrupt() { interruptible_stop = 1; }
 
 void Run::fail(std::string message) {
   if (!stopped.exchange(1)) failure = std::move(message);

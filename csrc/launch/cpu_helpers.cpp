@@ -17,7 +17,10 @@ T next_value(const char*& cursor) {
   return value;
 }
 
-void print_value(const std::string& conversion, const char*& cursor) {
+void print_value(std::string conversion, const char*& cursor) {
+  for (size_t star; (star = conversion.find('*')) != std::string::npos;) {
+    conversion.replace(star, 1, std::to_string(next_value<int>(cursor)));
+  }
   const char* format = conversion.c_str();
   if (std::strchr("fFeEgGaA", conversion.back())) {
     std::printf(format, next_value<double>(cursor));
@@ -46,7 +49,7 @@ int32_t jitkit_vprintf(const char* format, const void* arguments) {
   int32_t count = 0;
   flockfile(stdout);
   while (*format) {
-    const size_t flags = *format == '%' ? std::strspn(format + 1, "-+ #0123456789.hlzjt") : 0;
+    const size_t flags = *format == '%' ? std::strspn(format + 1, "-+ #*0123456789.hlzjt") : 0;
     const char type = *format == '%' ? format[flags + 1] : '\0';
     if (type && std::strchr("cdiouxXpsfFeEgGaA", type)) {
       print_value(std::string(format, flags + 2), cursor);

@@ -52,6 +52,8 @@ struct Launch {
   const std::vector<Slot>* slots;
   char* params;
   void** param_addresses;
+  unsigned most_threads;  // on the CPU; zero for no limit
+  bool interruptible;     // on the CPU; for one thread's launches only
 };
 
 // Any thread may launch.

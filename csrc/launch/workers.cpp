@@ -1,11 +1,13 @@
 #include "launch/workers.h"
 
 #include <pthread.h>
-#include <sched.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <mutex>
+#include <system_error>
 #include <thread>
+#include <vector>
 
 namespace jitkit::cpu {
 namespace {
@@ -13,17 +15,18 @@ namespace {
 // Serves one launch at a time; a launch that finds it taken runs on its caller alone.
 class Pool {
  public:
-  void run(unsigned helpers, const std::function<void()>& work) {
+  void run(unsigned helpers, const Processors& processors, const std::function<void()>& work) {
     std::unique_lock lock(mutex_);
-    if (work_) {
+    if (work_ || !helpers) {
       lock.unlock();
       return work();
     }
-    for (; threads_ < helpers; ++threads_) std::thread([this] { serve(); }).detach();
+    grow_to(helpers);
     work_ = &work;
+    processors_ = &processors;
     wanted_ = helpers;
     lock.unlock();
-    posted_.notify_all();
+    for (unsigned i = 0; i < helpers; ++i) posted_.notify_one();
     work();
     lock.lock();
     wanted_ = 0;
@@ -32,13 +35,24 @@ class Pool {
   }
 
  private:
+  void grow_to(unsigned count) {
+    try {
+      for (; threads_ < count; ++threads_) std::thread([this] { serve(); }).detach();
+    } catch (const std::system_error&) {
+      // The threads that exist take the others' share.
+    }
+  }
+
   void serve() {
+    pthread_setname_np(pthread_self(), "jitkit-worker");
+    Processors own;
     std::unique_lock lock(mutex_);
     for (;;) {
       posted_.wait(lock, [this] { return wanted_ > 0; });
       --wanted_;
       ++running_;
       lock.unlock();
+      own.move_to(*processors_);
       (*work_)();
       lock.lock();
       if (--running_ == 0) finished_.notify_one();
@@ -48,6 +62,7 @@ class Pool {
   std::mutex mutex_;
   std::condition_variable posted_, finished_;
   const std::function<void()>* work_ = nullptr;
+  const Processors* processors_ = nullptr;
   unsigned threads_ = 0, wanted_ = 0, running_ = 0;
 };
 
@@ -59,12 +74,35 @@ Pool* pool = [] {
 
 }  // namespace
 
-unsigned thread_count() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed)) return std::thread::hardware_concurrency();
-  return CPU_COUNT(&allowed);
+// The set stays empty on a machine with more processors than it can hold.
+Processors::Processors() : set_{} { sched_getaffinity(0, sizeof set_, &set_); }
+
+unsigned Processors::count() const {
+  const unsigned allowed = CPU_COUNT(&set_);
+  return allowed ? allowed : std::max(1u, std::thread::hardware_concurrency());
 }
 
-void run_together(unsigned helpers, const std::function<void()>& work) { pool->run(helpers, work); }
+void Processors::move_to(const Processors& wanted) {
+  if (CPU_EQUAL(&set_, &wanted.set_)) return;
+  if (!sched_setaffinity(0, sizeof set_, &wanted.set_)) set_ = wanted.set_;
+}
+
+void run_together(unsigned helpers, const Processors& processors,
+                  const std::function<void()>& work) {
+  pool->run(helpers, processors, work);
+}
+
+void run_each_on_a_thread(uint64_t count, const std::function<void(uint64_t)>& work,
+                          const std::function<void()>& abandon) {
+  std::vector<std::thread> threads;
+  threads.reserve(count);
+  try {
+    for (uint64_t index = 1; index < count; ++index) threads.emplace_back(work, index);
+    work(0);
+  } catch (const std::system_error&) {
+    abandon();
+  }
+  for (std::thread& thread : threads) thread.join();
+}
 
 }  // namespace jitkit::cpu

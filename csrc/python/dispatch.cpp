@@ -1,5 +1,6 @@
 // The path of every launch: read the arguments, find the variant, size the grid, run.
 #include "python/call.h"
+#include "python/cpu_host.h"
 
 namespace jitkit::python {
 namespace {
@@ -125,6 +126,7 @@ void launch(Launcher* kernel, Call& call, PyObject* grid, Ref& found) {
   launch.stream = call.stream(device);
   launch.other_streams = &call.reader.other_streams;
   launch.arguments = call.reader.arguments;
+  if (device.type == Device::cpu) fit_to_process(launch);
   // Even on a GPU: the driver blocks while its queue is full.
   const WithoutGil released;
   variant.variant->run(launch);

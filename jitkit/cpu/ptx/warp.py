@@ -11,7 +11,7 @@ from jitkit.cpu.ptx.symbols import AXES, Layout, Symbols, align_up
 from jitkit.cpu.ptx.syntax import WARP, Variable
 
 # How much of the native stack device functions may take.
-STACK_BYTES = 2 << 20
+STACK_BYTES = 1 << 20
 
 
 class Context(NamedTuple):
