@@ -3,7 +3,7 @@
 import ctypes
 import enum
 import sys
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -124,7 +124,7 @@ def like(model: tuple[Any, ...], items: Sequence[Any]) -> tuple[Any, ...]:
     return type(model)(*items) if hasattr(model, "_fields") else tuple(items)
 
 
-def typed(value: Any) -> Hashable:
+def typed(value: Any) -> tuple[Any, Any]:
     """A dictionary key that keeps apart 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), tuple(map(typed, value))

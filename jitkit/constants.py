@@ -1,4 +1,4 @@
-"""Tables of `__constant__` values: copied when given, and checked against each variant's symbols."""
+"""Tables of `__constant__` values: copied when given, checked against each variant's symbols."""
 
 import numbers
 from collections.abc import Iterator, Mapping, Sequence

@@ -84,7 +84,8 @@ void read_cuda_settings(Call& call, Launch& launch) {
 
 Ref find_constants(PyObject* own, const VariantObject& variant) {
   if (!own && !variant.always_needs_table) return {};
-  if (own && PyDict_Check(own)) {
+  static PyObject* const snapshot = imported("jitkit.constants", "Snapshot").release();
+  if (own && !Py_IS_TYPE(own, reinterpret_cast<PyTypeObject*>(snapshot))) {
     return Ref::own(PyObject_CallMethodOneArg(variant.tables, JITKIT_NAME("encode"), own));
   }
   return Ref::own(PyObject_GetItem(variant.tables, own ? own : Py_None));

@@ -41,7 +41,7 @@ def _integer(value: int, name: str) -> str:
 
 
 def _real(value: float) -> str:
-    special = '__builtin_nan("")' if math.isnan(value) else "__builtin_huge_val()"
+    special = f"__builtin_bit_cast(double, {0x7FF8 if math.isnan(value) else 0x7FF0:#x}ULL << 48)"
     magnitude = repr(abs(value)) if math.isfinite(value) else special
     return f"(-{magnitude})" if math.copysign(1, value) < 0 else magnitude
 

@@ -43,10 +43,10 @@ _C_HEADERS = {
     + "#define INT64_C(n) n##LL\n#define UINT64_C(n) n##ULL\n#endif\n"
     + _into_std(_INTEGER_NAMES + " size_t"),
     "math": _defines(
-        INFINITY="__builtin_huge_valf()",
-        NAN='__builtin_nanf("")',
-        HUGE_VALF="__builtin_huge_valf()",
-        HUGE_VAL="__builtin_huge_val()",
+        INFINITY="__builtin_bit_cast(float, 0x7f800000)",
+        NAN="__builtin_bit_cast(float, 0x7fc00000)",
+        HUGE_VALF="__builtin_bit_cast(float, 0x7f800000)",
+        HUGE_VAL="((double)HUGE_VALF)",
         M_E=2.718281828459045,
         M_LOG2E=1.4426950408889634,
         M_LOG10E=0.4342944819032518,
@@ -94,8 +94,10 @@ _C_HEADERS = {
 _FROM_LIBCUDACXX = "array bit complex functional limits tuple type_traits utility"
 
 _ALGORITHM = """namespace std {
-template <class _T> constexpr const _T& min(const _T& _a, const _T& _b) { return _b < _a ? _b : _a; }
-template <class _T> constexpr const _T& max(const _T& _a, const _T& _b) { return _a < _b ? _b : _a; }
+template <class _T>
+constexpr const _T& min(const _T& _a, const _T& _b) { return _b < _a ? _b : _a; }
+template <class _T>
+constexpr const _T& max(const _T& _a, const _T& _b) { return _a < _b ? _b : _a; }
 template <class _T> constexpr const _T& clamp(const _T& _v, const _T& _low, const _T& _high) {
   return _v < _low ? _low : _high < _v ? _high : _v;
 }

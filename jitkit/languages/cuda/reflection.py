@@ -36,7 +36,8 @@ template <class> struct _JkParams;
 template <class... _Jk> struct _JkParams<void (*)(_Jk...)> {
   using _List = _JkList<typename _JkAsk<_Jk>::_Facts...>;
 };
-template <class... _Jk> struct _JkParams<void (*)(_Jk...) noexcept> : _JkParams<void (*)(_Jk...)> {};
+template <class... _Jk>
+struct _JkParams<void (*)(_Jk...) noexcept> : _JkParams<void (*)(_Jk...)> {};
 template <class> __device__ char _jk_answer;
 """
 

@@ -89,8 +89,8 @@ class TritonRecipe:
     def _explain(self, error: Exception) -> str:
         lines = [f"Triton could not compile it for {self._target.name}."]
         functions = {function.src: function for function in self._scope.functions}
-        for source, line, message in internals.error_chain(error) or ():
-            if source in functions:
+        for source, line, message in internals.error_chain(error):
+            if source and source in functions:
                 place = internals.position(functions[source], line)
                 lines.append(f"{place}: {source.splitlines()[line - 1].strip()}")
             lines += [f"  {message}"] * bool(message)

@@ -59,9 +59,9 @@ class Binding:
                 return self._fix(path, 1 if is_one else plain(argument.value))
         type_name = annotation.type or _type_of(argument, annotation.is_const)
         has_attributes = kind in (Kind.INTEGER, Kind.TENSOR) and not is_one
-        if has_attributes and annotation.specialise and type_name[:2] not in ("fp", "bf"):
-            if type_name != "u1":
-                self.chosen.attributes[path] = self._attributes(argument, annotation)
+        is_whole = type_name != "u1" and not type_name.startswith(("fp", "bf"))
+        if has_attributes and annotation.specialise and is_whole:
+            self.chosen.attributes[path] = self._attributes(argument, annotation)
         self.passed.append((type_name, argument))
         return type_name
 
