@@ -1,0 +1,144 @@
+"""What a warm launch costs the host, beside Triton's launcher and an unchecked C one.
+
+python bench/launch.py [--rounds N]
+"""
+
+import argparse
+import gc
+import importlib
+import sys
+import sysconfig
+import tempfile
+import timeit
+from pathlib import Path
+
+import torch
+import triton
+import triton.language as tl
+from driver_choice import choose_driver, gpu_zeros, prepare_triton
+from standin import build
+from standin.memory import heap_bytes
+
+import jitkit as jk
+
+LENGTH = 4096
+BATCH = 500  # Few enough that a real driver's queue never fills and makes the host wait.
+
+
+@triton.jit
+def small(x, y, out, n, BLOCK: tl.constexpr = 128):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + i, tl.load(x + i, i < n) + tl.load(y + i, i < n), i < n)
+
+
+# fmt: off
+@triton.jit
+def large(
+    x, t1, t2, t3, t4, t5, t6, out, n, s1, s2, s3, s4, s5, s6, s7, s8, s9, s10, s11,
+    BLOCK: tl.constexpr = 128,
+):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + i, tl.load(x + i, i < n), i < n)
+# fmt: on
+
+
+def cuda_kernel(names: list[str], tensors: int) -> jk.Kernel:
+    declared = [f"{'float*' if i < tensors else 'int'} {name}" for i, name in enumerate(names)]
+    source = f"""__global__ void copy({", ".join(declared)}) {{
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        if (i < n) out[i] = x[i];
+    }}"""
+    return jk.from_source(source, "copy", params=names, block=128)
+
+
+def floor_launcher():
+    """Builds launch_floor.cpp and gives its `launch`."""
+    source = Path(__file__).with_name("launch_floor.cpp")
+    includes = [sysconfig.get_path("include"), build.package_folder("torch") / "include"]
+    flags = [*build.SHARED, "-O2", f"-DTORCH_HAS_CUDA={int(torch.version.cuda is not None)}"]
+    flags += [f"-isystem{folder}" for folder in includes]
+    with tempfile.TemporaryDirectory() as folder:
+        build.compile_cxx([*flags, source, "-o", f"{folder}/launch_floor.so"])
+        sys.path.append(folder)
+        module = importlib.import_module("launch_floor")
+    module.set_exchange_api(torch.Tensor.__dlpack_c_exchange_api__)
+    return module.launch
+
+
+def timers(jitted, tensors: int, floor) -> dict[tuple[str, str], timeit.Timer]:
+    """By (launcher, form of grid). Each times a statement as a user would write it."""
+    names = jitted.arg_names[:-1]
+    values = [gpu_zeros(LENGTH) for _ in range(tensors)]
+    values += [LENGTH, *range(2, 1 + len(names) - tensors)]
+    scope = dict(zip(names, values, strict=True))
+    scope |= {
+        "grid": (LENGTH // 128,),
+        "of_meta": lambda meta: ((meta["n"] + 127) // 128,),
+        "function": jitted[(1,)](*values).function,
+        "floor": floor,
+    }
+
+    def timer(start: str, kernel=None) -> timeit.Timer:
+        return timeit.Timer(f"{start}{', '.join(names)})", globals=scope | {"kernel": kernel})
+
+    ours = {"jitkit, Triton": jk.kernel(jitted), "jitkit, CUDA C": cuda_kernel(names, tensors)}
+    result = {}
+    for name, kernel in {"Triton": jitted, **ours}.items():
+        result[name, "k[tuple]"] = timer("kernel[grid](", kernel)
+        result[name, "k[lambda meta]"] = timer("kernel[of_meta](", kernel)
+    for name, kernel in ours.items():
+        kernel.bind(grid=lambda n: (n + 127) // 128)
+        result[name, "grid=lambda n"] = timer("kernel(", kernel)
+    result["unchecked floor", "k[tuple]"] = timer(f"floor(function, {LENGTH // 128}, ")
+    return result
+
+
+def best_microseconds(cases: dict, rounds: int) -> dict:
+    """The cases take turns, so that a busy moment of the machine spares none of them."""
+    best = dict.fromkeys(cases, float("inf"))
+    for _ in range(rounds):
+        for case, timer in cases.items():
+            timer.timeit(10)
+            best[case] = min(best[case], timer.timeit(BATCH) / BATCH * 1e6)
+            jk.synchronize("cuda:0")
+    return best
+
+
+def print_table(title: str, best: dict[tuple[str, str], float]) -> None:
+    print(f"\n{title:34}{'us':>8}{'Triton / this':>16}")
+    for (name, form), time in sorted(best.items(), key=lambda row: row[0][1] != "k[tuple]"):
+        peer = best["Triton", form if form == "k[tuple]" else "k[lambda meta]"]
+        print(f"  {name:16}{form:16}{time:8.2f}{peer / time:16.1f}")
+
+
+def print_growth(name: str, timer: timeit.Timer) -> None:
+    def usage() -> tuple[int, int]:
+        jk.synchronize("cuda:0")
+        gc.collect()
+        return heap_bytes(), sys.getallocatedblocks()
+
+    timer.timeit(10_000)
+    heap, blocks = usage()
+    timer.timeit(1_000_000)
+    later_heap, later_blocks = usage()
+    print(f"  {name:16}{later_heap - heap:+} heap bytes, {later_blocks - blocks:+} Python blocks")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=60)
+    rounds = parser.parse_args().rounds
+    print(choose_driver())
+    print(f"Best of {rounds} interleaved rounds of {BATCH} launches.")
+    prepare_triton()
+    floor = floor_launcher()
+    few, many = timers(small, 3, floor), timers(large, 8, floor)
+    print_table("3 tensors + 1 int", best_microseconds(few, rounds))
+    print_table("8 tensors + 12 ints", best_microseconds(many, rounds))
+    print("\nGrowth over a million launches")
+    for name in ("jitkit, Triton", "jitkit, CUDA C"):
+        print_growth(name, few[name, "grid=lambda n"])
+
+
+if __name__ == "__main__":
+    main()
