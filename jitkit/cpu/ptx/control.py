@@ -20,8 +20,9 @@ class Control:
         self._registers = Registers(warp, plan.shapes)
         self._waiting = {block: warp.fn.variable(I32) for block in plan.blocks}
         self._latches = {latch.loop[0]: latch for latch in plan.blocks if latch.loop}
-        self._looping = {block for latch in plan.blocks for block in latch.loop}
         self.parking = Parking(warp, plan, self._registers)
+        loops = (latch.loop for latch in plan.blocks if latch not in self.parking.pauses)
+        self._looping = {block for loop in loops for block in loop}
 
     def lower(self) -> None:
         fn, first = self._fn, self._plan.blocks[0]
@@ -54,6 +55,8 @@ class Control:
             self._go(facts.waiting, [])
             warp.mask = lanes.FULL if facts.is_full else warp.entry_mask
             self.parking.resume(block)
+        elif block in self.parking.pauses:
+            self.parking.pause_if_whole(block)
 
     def _forget_last_iteration(self, header: Block, latch: Block) -> None:
         waiting = self._plan.facts[header].waiting

@@ -1,117 +1,149 @@
 """The entry point, which runs the warps of each block.
 
-The workspace holds the scheduler's state if there is one, then each warp's frame, then the shared
-memory.
+The workspace holds the scheduler's state if there is one, each warp's frame, a margin, and the
+shared memory. A kernel that pauses has frames and shared memory for a batch of blocks.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NamedTuple
 
 from jitkit.cpu import abi
 from jitkit.cpu.emit import I1, I32, I64, PTR, VOID, Function, Value, constant
 from jitkit.cpu.ptx import lanes
-from jitkit.cpu.ptx.parking import FINISHED, START, Parking
+from jitkit.cpu.ptx.parking import FINISHED, FIRST_PAUSE, START, Parking
 from jitkit.cpu.ptx.symbols import Symbols, align_up
 from jitkit.cpu.ptx.syntax import WARP
-from jitkit.cpu.ptx.warp import STACK_BYTES, Context, Frame, launch_field, return_if_stopped
+from jitkit.cpu.ptx.warp import Context, Frame, launch_field, return_if_stopped, stack_floor
+
+_WARPS_IN_A_BATCH = 256
+_BYTES_IN_A_BATCH = 128 << 10
+
+
+class _Resident(NamedTuple):
+    """A block that has its place in the workspace."""
+
+    context: Context
+    frames: Value
 
 
 class Entry:
     def __init__(self, symbols: Symbols, kernel: Function, frame: Frame, parking: Parking) -> None:
         self._symbols, self._kernel, self._parking = symbols, kernel, parking
-        self._frames_offset = abi.SCHEDULE_BYTES if parking.needs_scheduler else 0
         self._frame_size = frame.size
-        frames_end = self._frames_offset + symbols.warps * self._frame_size
-        self._shared_offset = align_up(max(frames_end, abi.SHARED_MARGIN), symbols.shared_alignment)
-        self.workspace_size = self._shared_offset + symbols.static_shared
+        self._batch = self._batch_size()
+        self._frames_offset = abi.SCHEDULE_BYTES if parking.needs_scheduler else 0
+        frames_end = self._frames_offset + self._batch * symbols.warps * frame.size
+        self._shared_offset = align_up(frames_end + abi.SHARED_MARGIN, symbols.shared_alignment)
+        self.workspace_size = self._shared_offset + self._batch * symbols.static_shared
         self._fn = symbols.module.function(abi.ENTRY, VOID, [PTR, PTR, I64, I64], exported=True)
         self._launch, self._workspace, self._first, self._last = self._fn.params
+        self._floor = stack_floor(self._fn)
 
     def lower(self) -> None:
-        fn = self._fn
-        shared = fn.offset(self._workspace, self._shared_offset)
-        floor = fn.offset(fn.call(PTR, "llvm.stacksave.p0"), -STACK_BYTES)
-        with self._each_block() as block:
-            context = Context(self._launch, self._workspace, shared, floor, lanes.FULL, *block)
-            if self._parking.needs_scheduler:
-                self._run_scheduled(context)
-            elif self._parking.points:
-                self._run_in_rounds(context)
-            else:
-                with self._each_warp() as warp:
-                    self._run(context, warp, self._lanes_of(warp), constant(I32, START))
+        fn, zero = self._fn, constant(I64, 0)
+        if self._batch > 1:
+            with fn.loop(self._first, self._last, self._batch) as first:
+                last = fn.intrinsic("umin", fn.binary("add", first, self._batch), self._last)
+                self._run_in_rounds(lambda: self._each_resident(first, last))
+        else:
+            with self._each_block(self._first, self._last) as (_, coordinates):
+                self._run_block(self._resident(zero, coordinates))
         fn.do("ret void")
 
+    def _batch_size(self) -> int:
+        symbols = self._symbols
+        if not self._parking.pauses or symbols.has_dynamic_shared:
+            return 1
+        size = symbols.warps * self._frame_size + symbols.static_shared
+        return max(1, min(_WARPS_IN_A_BATCH // symbols.warps, _BYTES_IN_A_BATCH // size))
+
+    def _run_block(self, block: _Resident) -> None:
+        if self._parking.needs_scheduler:
+            self._run_scheduled(block)
+        elif self._parking.points:
+            self._run_in_rounds(lambda: nullcontext(block))
+        else:
+            with self._each_warp() as warp:
+                self._run(block, warp, self._lanes_of(warp), constant(I32, START))
+
+    def _resident(self, index: Value, coordinates: list[Value]) -> _Resident:
+        fn, symbols = self._fn, self._symbols
+
+        def nth(start: int, size: int) -> Value:
+            return fn.offset(fn.offset(self._workspace, start), fn.binary("mul", index, size))
+
+        shared = nth(self._shared_offset, symbols.static_shared)
+        no_warp = constant(I32, 0)
+        context = Context(self._launch, self._workspace, shared, self._floor, no_warp, *coordinates)
+        return _Resident(context, nth(self._frames_offset, symbols.warps * self._frame_size))
+
     @contextmanager
-    def _each_block(self) -> Iterator[list[Value]]:
+    def _each_resident(self, first: Value, last: Value) -> Iterator[_Resident]:
+        with self._each_block(first, last) as (number, coordinates):
+            yield self._resident(self._fn.binary("sub", number, first), coordinates)
+
+    @contextmanager
+    def _each_block(self, first: Value, last: Value) -> Iterator[tuple[Value, list[Value]]]:
         """Counts the coordinates up, since dividing for each block would cost more than some do."""
-        fn = self._fn
+        fn, rest = self._fn, first
         sizes = [launch_field(fn, self._launch, abi.GRID_OFFSET + 4 * i, I32) for i in range(3)]
         slots = [fn.variable(I32) for _ in sizes]
-        rest = self._first
         for size, slot in zip(sizes, slots, strict=True):
             wide = fn.cast("zext", size, I64)
             fn.store(fn.cast("trunc", fn.binary("urem", rest, wide), I32), slot)
             rest = fn.binary("udiv", rest, wide)
-        with fn.loop(self._first, self._last):
+        with fn.loop(first, last) as number:
             return_if_stopped(fn, self._launch)
             coordinates = [fn.load(I32, slot) for slot in slots]
-            yield coordinates
+            yield number, coordinates
             carry = constant(I1, True)
             for coordinate, size, slot in zip(coordinates, sizes, slots, strict=True):
                 following = fn.binary("add", coordinate, fn.cast("zext", carry, I32))
                 carry = fn.compare("eq", following, size)
                 fn.store(fn.select(carry, constant(I32, 0), following), slot)
 
-    @contextmanager
-    def _each_warp(self) -> Iterator[Value]:
-        fn = self._fn
-        counter = fn.variable(I32)
-        fn.store(constant(I32, 0), counter)
-        with lanes.repeat(fn) as (again, done):
-            warp = fn.load(I32, counter)
-            yield warp
-            following = fn.binary("add nuw nsw", warp, 1)
-            fn.store(following, counter)
-            fn.branch(fn.compare("ult", following, self._symbols.warps), again, done)
+    def _each_warp(self) -> AbstractContextManager[Value]:
+        return self._fn.loop(constant(I32, 0), self._symbols.warps)
 
     def _lanes_of(self, warp: Value) -> Value:
         whole, rest = divmod(self._symbols.threads, WARP)
         return self._fn.select(self._fn.compare("ult", warp, whole), lanes.FULL, (1 << rest) - 1)
 
-    def _frame(self, warp: Value, offset: int = 0) -> Value:
+    def _frame(self, block: _Resident, warp: Value, offset: int = 0) -> Value:
         start = self._fn.binary("mul", self._fn.cast("zext", warp, I64), self._frame_size)
-        return self._fn.offset(
-            self._fn.offset(self._workspace, self._frames_offset + offset), start
-        )
+        return self._fn.offset(self._fn.offset(block.frames, start), offset)
 
-    def _run(self, context: Context, warp: Value, mask: Value, point: Value) -> None:
-        frame = self._frame(warp)
-        arguments = [*context._replace(warp=warp), mask, frame, frame, point]
+    def _run(self, block: _Resident, warp: Value, mask: Value, point: Value) -> None:
+        frame = self._frame(block, warp)
+        arguments = [*block.context._replace(warp=warp), mask, frame, frame, point]
         self._fn.call(VOID, self._kernel.name, *arguments)
 
-    def _run_in_rounds(self, context: Context) -> None:
-        """Each round takes every warp to its next barrier."""
+    def _run_in_rounds(self, blocks: Callable[[], AbstractContextManager[_Resident]]) -> None:
+        """A round resumes the warps that paused or, if none did, takes all past their barrier."""
         fn, finished = self._fn, constant(I32, FINISHED)
-        with self._each_warp() as warp:
-            fn.store(constant(I32, START), self._frame(warp, Frame.POINT_OFFSET))
-            fn.store(self._lanes_of(warp), self._frame(warp, Frame.MASK_OFFSET))
-        all_points = fn.variable(I32)
+        with blocks() as block, self._each_warp() as warp:
+            fn.store(constant(I32, START), self._frame(block, warp, Frame.POINT_OFFSET))
+            fn.store(self._lanes_of(warp), self._frame(block, warp, Frame.MASK_OFFSET))
+        highest = fn.variable(I32)
+        fn.store(finished, highest)
         with lanes.repeat(fn) as (again, done):
             return_if_stopped(fn, self._launch)
-            fn.store(finished, all_points)
-            with self._each_warp() as warp:
-                slot = self._frame(warp, Frame.POINT_OFFSET)
+            pausing = fn.compare("sge", fn.load(I32, highest), FIRST_PAUSE)
+            pausing = fn.binary("and", pausing, bool(self._parking.pauses))
+            lowest_to_run = fn.select(pausing, constant(I32, FIRST_PAUSE), START)
+            fn.store(finished, highest)
+            with blocks() as block, self._each_warp() as warp:
+                slot = self._frame(block, warp, Frame.POINT_OFFSET)
                 point = fn.load(I32, slot)
-                with fn.when(fn.compare("ne", point, finished)):
+                with fn.when(fn.compare("sge", point, lowest_to_run)):
                     fn.store(finished, slot)
-                    mask = fn.load(I32, self._frame(warp, Frame.MASK_OFFSET))
-                    self._run(context, warp, mask, point)
-                    points = fn.binary("and", fn.load(I32, all_points), fn.load(I32, slot))
-                    fn.store(points, all_points)
-            fn.branch(fn.compare("ne", fn.load(I32, all_points), finished), again, done)
+                    mask = fn.load(I32, self._frame(block, warp, Frame.MASK_OFFSET))
+                    self._run(block, warp, mask, point)
+                fn.store(fn.intrinsic("smax", fn.load(I32, highest), fn.load(I32, slot)), highest)
+            fn.branch(fn.compare("ne", fn.load(I32, highest), finished), again, done)
 
-    def _run_scheduled(self, context: Context) -> None:
+    def _run_scheduled(self, block: _Resident) -> None:
         fn, schedule = self._fn, self._workspace
         fn.call(VOID, "jitkit_schedule_start", schedule, constant(I32, self._symbols.threads))
         with lanes.repeat(fn) as (again, done):
@@ -120,5 +152,5 @@ class Entry:
             fn.branch(fn.compare("ne", found, 0), run, done)
             fn.start(run)
             offsets = abi.TURN_WARP_OFFSET, abi.TURN_LANES_OFFSET, abi.TURN_POINT_OFFSET
-            self._run(context, *(fn.load(I32, fn.offset(schedule, at)) for at in offsets))
+            self._run(block, *(fn.load(I32, fn.offset(schedule, at)) for at in offsets))
             fn.jump(again)

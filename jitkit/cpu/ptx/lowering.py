@@ -14,7 +14,7 @@ from jitkit.cpu.ptx.parser import Unit
 from jitkit.cpu.ptx.regrouping import regroup
 from jitkit.cpu.ptx.rules import functions
 from jitkit.cpu.ptx.symbols import Dimensions, Symbols
-from jitkit.cpu.ptx.warp import CONTEXT_TYPES, STACK_BYTES, Context, Frame, Warp
+from jitkit.cpu.ptx.warp import CONTEXT_TYPES, Context, Frame, Warp, stack_floor
 
 _UNALIASED = Type("ptr noalias")
 
@@ -62,8 +62,7 @@ class DeviceFunction:
         word of a `.param`, low word first. Results are integers. A trap fails `launch`.
         """
         null, zero = Value(PTR, "null"), constant(I32, 0)
-        floor = fn.offset(fn.call(PTR, "llvm.stacksave.p0"), -STACK_BYTES)
-        context = Context(launch, null, null, floor, zero, zero, zero, zero)
+        context = Context(launch, null, null, stack_floor(fn), zero, zero, zero, zero)
         integers = [lanes.as_bits(fn, argument) for argument in arguments]
         widths = [register.bits for register in self._body.results]
         with functions.passing(fn, integers, widths) as (buffers, results):

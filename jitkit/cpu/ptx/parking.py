@@ -2,6 +2,9 @@
 
 The registers that are live there stay in the warp's frame throughout, so nothing is copied.
 
+A whole warp also *pauses* after each iteration of a grid-stride loop, so that its neighbours can
+take theirs and memory is read in order.
+
 A kernel whose only waits are plain barriers just runs its warps in turn. Any other is driven by
 the scheduler in `csrc/launch/cpu_schedule.cpp`, whose state is at the start of the workspace.
 """
@@ -13,11 +16,12 @@ from jitkit.cpu.ptx.flow import Block
 from jitkit.cpu.ptx.instructions import read_operands
 from jitkit.cpu.ptx.registers import Registers
 from jitkit.cpu.ptx.rules.table import Op
-from jitkit.cpu.ptx.syntax import WARP, Immediate
+from jitkit.cpu.ptx.syntax import WARP, Immediate, Name, Register
 from jitkit.cpu.ptx.warp import Frame, Warp
 
 START = 0
 FINISHED = -1
+FIRST_PAUSE = 1 << 30
 
 
 class Parking:
@@ -26,6 +30,8 @@ class Parking:
         blocks = [block for block in plan.blocks if plan.facts[block].parks]
         self.points = {block: point for point, block in enumerate(blocks, START + 1)}
         self.needs_scheduler = any(plan.merges(b) or not _is_plain_barrier(b) for b in blocks)
+        self.pauses = [] if self.needs_scheduler else _grid_stride_latches(plan)
+        self.points |= {block: point for point, block in enumerate(self.pauses, FIRST_PAUSE)}
 
     def resume_or_continue(self) -> None:
         if self._warp.frame and self.points:
@@ -43,6 +49,18 @@ class Parking:
             fn.store(point, fn.offset(frame.pointer, Frame.POINT_OFFSET))
             fn.store(self._warp.mask, fn.offset(frame.pointer, Frame.MASK_OFFSET))
 
+    def pause_if_whole(self, latch: Block) -> None:
+        """No lane waits elsewhere then, so the analysis need not know."""
+        fn, warp = self._fn, self._warp
+        mask = fn.variable(I32)
+        fn.store(warp.mask, mask)
+        with fn.when(fn.compare("eq", warp.mask, lanes.FULL)):
+            self.park(latch)
+            fn.do("ret void")
+            self.resume(latch)
+            fn.store(lanes.FULL, mask)
+        warp.mask = warp.mask if warp.is_full else fn.load(I32, mask)
+
     def resume(self, block: Block) -> None:
         self._fn.start(f"resume.{self.points[block]}")
 
@@ -58,6 +76,24 @@ class Parking:
             else:
                 name, details = "jitkit_wait_peers", _collective_details(op)
         self._fn.call(VOID, name, warp.context.workspace, point, warp.mask, *details)
+
+
+def _grid_stride_latches(plan: Plan) -> list[Block]:
+    """Innermost loops that step by an amount that comes from the grid's size."""
+    latches = [block for block in plan.blocks if block.loop and plan.body.is_kernel]
+    strides: set[Register] = set()
+    for item in (item for block in plan.blocks for item in block.instructions if latches):
+        if Name("%nctaid.x") in item.inputs or not strides.isdisjoint(item.reads):
+            strides.update(item.writes)
+
+    def is_grid_stride(loop: list[Block]) -> bool:
+        if any(block.loop or plan.facts[block].parks for block in loop):
+            return False
+        steps = strides.difference(*(block.writes for block in loop))
+        sums = (item for block in loop for item in block.instructions if item.opcode.name == "add")
+        return any(steps.intersection(item.reads) for item in sums)
+
+    return [latch for latch in latches if is_grid_stride(latch.loop)]
 
 
 def _is_plain_barrier(block: Block) -> bool:

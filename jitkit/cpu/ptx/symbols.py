@@ -135,6 +135,7 @@ class Symbols:
         """By name, since each inlined copy of a function has its own `Variable`."""
         shared = {(v.name, v.size): v for v in reversed(self._variables) if v.space == "shared"}
         layout = Layout(variable for variable in shared.values() if not variable.is_extern)
+        self.has_dynamic_shared = any(variable.is_extern for variable in shared.values())
         self.shared_alignment = max([128, *(variable.align for variable in shared.values())])
         self.static_shared = align_up(layout.size, self.shared_alignment)
         self._shared_offsets = {

@@ -69,6 +69,14 @@ def invariant_load(fn: Function, type: Type, pointer: Value) -> Value:
     return fn.value(type, f"load {type}, {pointer}, align 1, !invariant.load !{{}}")
 
 
+def stack_pointer(fn: Function) -> Value:
+    return fn.call(PTR, "llvm.stacksave.p0")
+
+
+def stack_floor(fn: Function) -> Value:
+    return fn.offset(stack_pointer(fn), -STACK_BYTES)
+
+
 def return_if_stopped(fn: Function, launch: Value) -> None:
     flag = launch_field(fn, launch, abi.STOP_OFFSET, PTR)
     stopped = fn.compare("ne", fn.value(I32, f"load volatile i32, {flag}, align 4"), 0)
@@ -94,6 +102,7 @@ class Warp:
         """The lanes that run the current block: at least one."""
         self.frame: Frame | None = None
         self.in_loop = False
+        """Whether the warp may run the current block again before any other warp runs."""
         self.met_in_scheduler = False
         """Whether the current block's collective has parked, and finds its operands there."""
         self._locals: dict[Variable, Value] = {}

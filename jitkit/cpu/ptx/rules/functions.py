@@ -12,7 +12,7 @@ from jitkit.cpu.ptx.calls import callee
 from jitkit.cpu.ptx.rules import bits
 from jitkit.cpu.ptx.rules.table import Op, Result, effect
 from jitkit.cpu.ptx.syntax import WARP, Register, registers_in
-from jitkit.cpu.ptx.warp import return_if_stopped, unlikely
+from jitkit.cpu.ptx.warp import return_if_stopped, stack_pointer, unlikely
 
 _SLOT_BYTES = WARP * 8
 
@@ -47,8 +47,7 @@ def _call(op: Op) -> Result:
         raise ValueError(f"it has no function {name}")
     if not all(isinstance(argument, Register) for argument in op.instruction.inputs[1:]):
         raise ValueError("its arguments must be registers or .param variables")
-    stack = fn.call(PTR, "llvm.stacksave.p0")
-    with fn.when(unlikely(fn, fn.compare("ult", stack, warp.context.stack_floor))):
+    with fn.when(unlikely(fn, fn.compare("ult", stack_pointer(fn), warp.context.stack_floor))):
         warp.fail(op.instruction.place, "the stack overflowed")
     arguments = [operand.vector(fn) for operand in op.operands[1:]]
     widths = [register.bits for register in registers_in(op.instruction.outputs)]

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from jitkit.cpu import abi
-from jitkit.cpu.emit import I8, I32, I64, PTR, Type, Value, constant
+from jitkit.cpu.emit import I8, I32, I64, Type, Value, constant
 from jitkit.cpu.ptx import held, lanes, shapes
 from jitkit.cpu.ptx.access import Access
 from jitkit.cpu.ptx.held import Held
 from jitkit.cpu.ptx.rules.table import SCOPES, WORDS, Op, Result, effect, pure
 from jitkit.cpu.ptx.shapes import Shape
 from jitkit.cpu.ptx.syntax import WARP, Address, Immediate, Variable
-from jitkit.cpu.ptx.warp import STACK_BYTES, launch_field
+from jitkit.cpu.ptx.warp import STACK_BYTES, launch_field, stack_pointer
 
 _SPACES = ("global", "shared", "local", "const", "param")
 _TYPES = f"{WORDS} b8 s8 u8"
@@ -145,9 +145,7 @@ def _is_in_space(op: Op) -> Result:
     dynamic = launch_field(fn, context.launch, abi.DYNAMIC_SHARED_OFFSET, I32)
     shared_size = fn.binary("add", dynamic, op.warp.symbols.static_shared)
     is_shared = within(context.shared, fn.offset(context.shared, shared_size))
-    on_stack = within(
-        fn.call(PTR, "llvm.stacksave.p0"), fn.offset(context.stack_floor, STACK_BYTES)
-    )
+    on_stack = within(stack_pointer(fn), fn.offset(context.stack_floor, STACK_BYTES))
     is_local = fn.binary("or", on_stack, within(context.workspace, context.shared))
     if op.has("global"):
         return fn.binary("xor", fn.binary("or", is_shared, is_local), True)
