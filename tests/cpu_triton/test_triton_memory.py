@@ -1,6 +1,7 @@
 """Loads and stores: masks, strides, aliasing, block pointers and descriptors."""
 
 import ctypes
+import itertools
 import mmap
 from types import SimpleNamespace
 
@@ -91,6 +92,40 @@ def test_every_kind_of_write_leaves_earlier_loads_alone(how):
     kernel[(1,)](x, torch.randperm(128), out, 5, HOW=how)
     assert torch.equal(out, expected)
     assert not torch.equal(x + 1, expected)
+
+
+def test_any_part_of_a_long_row(device):
+    @jk.kernel(do_not_specialize=["first", "end", "shift", "enabled"])
+    def kernel(x, total, first, end, shift, enabled):
+        i = tl.arange(0, 512)
+        inside = (i >= first) & (end > i) & (enabled > 0)
+        row = tl.load(x + i, inside, other=2)
+        tl.store(x + shift + i, row + 1, inside & (i <= end - 3))
+        tl.store(total, tl.sum(row * i))
+
+    i, total = torch.arange(512, device=device), torch.empty(1, dtype=torch.int64, device=device)
+    spans = [(0, 512), (0, 511), (0, 300), (0, 64), (0, 5), (0, -7), (70, 400), (9, 9), (-4, 600)]
+    shifts = [0, 600, 3] if device == "cpu" else [0, 600]
+    for (first, end), shift, enabled in itertools.product(spans, shifts, [1, 0]):
+        x = torch.randint(99, (1200,), device=device)
+        expected, inside = x.clone(), (i >= first) & (i < end) & bool(enabled)
+        row, stored = torch.where(inside, x[:512], 2), inside & (i <= end - 3)
+        expected[shift + i[stored]] = row[stored] + 1
+        kernel[(1,)](x, total, first, end, shift, enabled)
+        assert torch.equal(x, expected)
+        assert total == (row * i).sum()
+
+
+def test_offsets_that_overflow_where_they_are_masked_off(device):
+    @jk.kernel
+    def kernel(x, out, stride, rows):
+        i, j = tl.arange(0, 8)[:, None], tl.arange(0, 16)[None, :]
+        inside = (i < rows) & (j < 11)
+        tl.store(out + (i * stride + j), tl.load(x + (i * stride + j), inside) + 1, inside)
+
+    x, out = torch.arange(16.0, device=device), torch.zeros(16, device=device)
+    kernel[(1,)](x, out, 2**30, 1)
+    assert out.tolist() == [*range(1, 12), *[0] * 5]
 
 
 def test_offsets_that_wrap_are_not_taken_for_contiguous(device):

@@ -94,8 +94,10 @@ class RandomProgram:
         rows, columns = self.shape
         start = self.rng.choice(["0", "n", "16", "700", "1500"])
         strides = self.rng.choice([(columns, 1), (columns + 3, 1), (1, rows), (2 * columns, 2)])
-        mask = self.rng.choice(["i >= 0", "i >= 0", "j < 40 * n", "j < n", "i > j", "i != 1"])
-        return f"{start} + i * {strides[0]} + j * {strides[1]}", f"({mask}) & (i + j >= 0)"
+        mask = self.rng.choice(["j >= 0", "j < 40 * n", "j < n", "i > j", "i != 1"])
+        edge = self.rng.choice(["i >= 0", "i >= 0", "i < 5 * n", "n <= i", "j + 1 > n", "n > 0"])
+        place = f"{start} + i * {strides[0]} + j * {strides[1]}"
+        return place, f"({mask}) & ({edge}) & (i >= 0) & (j >= 0)"
 
     def load(self, name, depth):
         place, mask = self.access()

@@ -6,9 +6,14 @@ and loops are written only where elements are needed: at stores, reductions and 
     index       a position in a tile, bit by bit, and the loops that count through positions
     tiles       lazy expressions
     workspace   tiles that lie in memory
+    loans       loaded tiles that still lie in their tensor
     affine      proofs that pointers are contiguous and masks are true
+    boxes       masks that keep a rectangle, and the copies for such tiles
+    access      the ways to move a tile between a tensor and the workspace
     schedule    when each value is last used, and which are used more than once
     lowering    the state that rules share
+    regions     blocks, and the values that meet where control flow joins
+    foreign     calls into PTX
     rules/      one rule for each op
     program     the entry point
 """

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from jitkit.cpu.emit import I1, I32, Function, Type, Value, constant
 from jitkit.cpu.ttir import index as ix
-from jitkit.cpu.ttir.build import TRUE, all_of, fold, known, resize
+from jitkit.cpu.ttir.build import FALSE, TRUE, all_of, compare, fold, known, resize
 from jitkit.cpu.ttir.index import Index
 from jitkit.cpu.ttir.tiles import Iota, Map, Point, Tile, Uniform, View
 
@@ -63,27 +63,34 @@ class Form(NamedTuple):
         type = self.base.type
         if not self.terms:
             return Bounds(self.base, self.base, self.guard)
+        if all(known(stride) is not None for _, stride in self.terms):
+            return self._constant_bounds(f)
         wide = Type(f"i{max(2 * type.bits, 64)}")
         low = high = resize(f, self.base, wide)
         for bits, stride in self.terms:
             span = fold(f, "mul", resize(f, stride, wide), (1 << len(bits)) - 1)
-            low = fold(f, "add", low, _part(f, span, negative=True))
-            high = fold(f, "add", high, _part(f, span, negative=False))
+            low = fold(f, "add", low, f.intrinsic("smin", span, constant(wide, 0)))
+            high = fold(f, "add", high, f.intrinsic("smax", span, constant(wide, 0)))
         limit = 1 << (type.bits - 1)
         fits = f.compare("sge", low, -limit), f.compare("slt", high, limit)
         return Bounds(resize(f, low, type), resize(f, high, type), all_of(f, self.guard, *fits))
 
-
-def _part(f: Function, span: Value, *, negative: bool) -> Value:
-    """`span` if it has that sign, and otherwise 0."""
-    if (number := known(span)) is not None:
-        return constant(span.type, min(number, 0) if negative else max(number, 0))
-    return f.intrinsic("smin" if negative else "smax", span, constant(span.type, 0))
+    def _constant_bounds(self, f: Function) -> Bounds:
+        spans = [(known(stride) or 0) * ((1 << len(bits)) - 1) for bits, stride in self.terms]
+        below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+        limit = 1 << (self.base.type.bits - 1)
+        if above - below >= limit:
+            return Bounds(self.base, self.base, FALSE)
+        fits = compare(f, "sge", self.base, -limit - below) if below else TRUE
+        guard = all_of(f, self.guard, fits, compare(f, "sle", self.base, limit - 1 - above))
+        return Bounds(fold(f, "add", self.base, below), fold(f, "add", self.base, above), guard)
 
 
 class Analysis:
     def __init__(self, point: Point) -> None:
         self.point, self.f = point, point.f
+        self.has_speculated = False
+        """Whether some guard may well fail in an ordinary kernel, as that of `i % n` may."""
         self._forms: dict[tuple[Tile, Index], Form | None] = {}
         self._truths: dict[tuple[Tile, Index], Value | None] = {}
 
@@ -113,18 +120,19 @@ class Analysis:
         return self._map_form(tile, index) if isinstance(tile, Map) else None
 
     def _map_form(self, tile: Map, index: Index) -> Form | None:
-        forms = self._operand_forms(tile, index)
+        forms = self.operand_forms(tile, index)
         if forms is None:
             return self._chosen_form(tile, index) if tile.name == "select" else None
         if not any(form.terms for form in forms):
             result: Form | None = Form(tile.compute(self.f, *(form.base for form in forms)))
         elif tile.name in _RULES and tile.type != I1:
+            self.has_speculated |= tile.name in _SPECULATIVE_RULES
             result = _RULES[tile.name](self.f, tile.type, *forms)
         else:
             return None
         return result and _guarded(self.f, result, *(form.guard for form in forms))
 
-    def _operand_forms(self, tile: Map, index: Index) -> Sequence[Form] | None:
+    def operand_forms(self, tile: Map, index: Index) -> Sequence[Form] | None:
         forms = []
         for operand in tile.operands:
             if (form := self.form(operand, index)) is None:
@@ -134,6 +142,7 @@ class Analysis:
 
     def _chosen_form(self, select: Map, index: Index) -> Form | None:
         """`where(i < n, i, 0)` is `i`, away from the edge."""
+        self.has_speculated = True
         condition = self.all_true(select.operands[0], index)
         chosen = condition and self.form(select.operands[1], index)
         return condition and chosen and _guarded(self.f, chosen, condition)
@@ -150,12 +159,11 @@ class Analysis:
             if a and b:
                 return self.f.binary(mask.name, a, b)
             return (a or b) if mask.name == "or" else None
-        forms = self._operand_forms(mask, index) if mask.name in _ORDERINGS else None
+        forms = self.operand_forms(mask, index) if mask.name in ORDERINGS else None
         return self._always_ordered(mask.name, *forms) if forms else None
 
     def _always_ordered(self, predicate: str, a: Form, b: Form) -> Value:
-        bounds = _natural_bounds if predicate.startswith("u") else lambda f, form: form.bounds(f)
-        left, right = bounds(self.f, a), bounds(self.f, b)
+        left, right = (compared_bounds(self.f, predicate, form) for form in (a, b))
         worst = (left.high, right.low) if "l" in predicate else (left.low, right.high)
         return all_of(self.f, left.guard, right.guard, self.f.compare(predicate, *worst))
 
@@ -167,7 +175,11 @@ def _guarded(f: Function, form: Form, *guards: Value) -> Form:
 def _natural_bounds(f: Function, form: Form) -> Bounds:
     """Bounds under which signed and unsigned arithmetic agree."""
     low, high, guard = form.bounds(f)
-    return Bounds(low, high, all_of(f, guard, f.compare("sge", low, 0)))
+    return Bounds(low, high, all_of(f, guard, compare(f, "sge", low, 0)))
+
+
+def compared_bounds(f: Function, predicate: str, form: Form) -> Bounds:
+    return _natural_bounds(f, form) if predicate.startswith("u") else form.bounds(f)
 
 
 def _each_part(form: Form, change: Callable[[Value], Value], guard: Value = TRUE) -> Form:
@@ -242,7 +254,15 @@ def _clamp(predicate: str) -> Callable[[Function, Type, Form, Form], Form | None
     return rule
 
 
-_ORDERINGS = {sign + order for sign in "su" for order in ("lt", "le", "gt", "ge")}
+ORDERINGS = {sign + order for sign in "su" for order in ("lt", "le", "gt", "ge")}
+_SPECULATIVE_RULES = {
+    "sdiv": _divide,
+    "udiv": _divide,
+    "srem": _remainder,
+    "urem": _remainder,
+    "smin": _clamp("sle"),
+    "smax": _clamp("sge"),
+}
 _RULES: dict[str, Callable[..., Form | None]] = {
     "add": _add,
     "sub": _subtract,
@@ -251,10 +271,5 @@ _RULES: dict[str, Callable[..., Form | None]] = {
     "trunc": _truncate,
     "sext": _sign_extend,
     "zext": _zero_extend,
-    "sdiv": _divide,
-    "udiv": _divide,
-    "srem": _remainder,
-    "urem": _remainder,
-    "smin": _clamp("sle"),
-    "smax": _clamp("sge"),
+    **_SPECULATIVE_RULES,
 }

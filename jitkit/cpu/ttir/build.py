@@ -29,6 +29,13 @@ def fold(f: Function, op: str, a: Value, b: Value | int) -> Value:
     return f.binary(op, a, b)
 
 
+def compare(f: Function, predicate: str, a: Value, b: int) -> Value:
+    """An equality or signed comparison that keeps constants known."""
+    if (number := known(a)) is None:
+        return f.compare(predicate, a, b)
+    return constant(I1, getattr(operator, predicate.removeprefix("s"))(number, b))
+
+
 def resize(f: Function, value: Value, type: Type) -> Value:
     """Sign-extends or truncates, keeping constants known."""
     if (number := known(value)) is not None:
@@ -114,8 +121,8 @@ def either(
 
 
 @contextmanager
-def repeat(f: Function, count: int) -> Iterator[Value]:
-    """Counts from 0 to `count`, which is positive. LLVM must not unroll: that only costs time."""
+def repeat(f: Function, count: Value | int) -> Iterator[Value]:
+    """Counts from 0 to `count`, at least once. LLVM must not unroll: that only costs time."""
     if count == 1:
         yield constant(I64, 0)
         return

@@ -13,9 +13,10 @@ from jitkit.cpu.ttir import index as ix
 from jitkit.cpu.ttir.build import same_lanes
 from jitkit.cpu.ttir.dtypes import NotSupported, held_as
 from jitkit.cpu.ttir.index import Shape
+from jitkit.cpu.ttir.loans import Addresses, Loan
 from jitkit.cpu.ttir.schedule import Schedule, Time
 from jitkit.cpu.ttir.tiles import Map, Point, Tile, Uniform
-from jitkit.cpu.ttir.workspace import Buffer, Loan, Local, Workspace, fill, size_of
+from jitkit.cpu.ttir.workspace import Buffer, Local, Workspace, fill, size_of
 from jitkit.errors import UnsupportedError
 
 Rule = Callable[["Lowering", mlir.Op], Tile | Sequence[Tile] | None]
@@ -160,7 +161,7 @@ class Lowering:
     def live_loans(self) -> list[Loan]:
         return [loan for loan in self.loans if loan.home.storage.read_until >= self.now]
 
-    def before_write(self, written: tuple[Value, Value] = EVERYWHERE) -> None:
+    def before_write(self, written: Addresses = EVERYWHERE) -> None:
         """Keeps loaded tiles from changing when the addresses `written` do."""
         for loan in self.live_loans():
             loan.recall(self.f, self.workspace.address_of(loan.home.storage), written)

@@ -38,7 +38,7 @@ def _define_program(cx: Lowering) -> None:
     # A store on one path may ask about a tile that was loaded on another: it is at home.
     f.start("setup")
     for loan in cx.loans:
-        loan.point_at(f, cx.workspace.address_of(loan.home.storage), None)
+        loan.end(f, cx.workspace.address_of(loan.home.storage))
     f.jump("start")
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from jitkit.cpu import abi
-from jitkit.cpu.emit import I1, I8, I64, PTR, VOID, Function, Type, Value, constant
+from jitkit.cpu.emit import I1, I8, Function, Type, Value
 from jitkit.cpu.ttir import index as ix
-from jitkit.cpu.ttir.build import FALSE, call_shared, concatenate, fold, shuffle
+from jitkit.cpu.ttir.build import concatenate, fold, shuffle
 from jitkit.cpu.ttir.index import Index, Shape
 from jitkit.cpu.ttir.schedule import Time
 from jitkit.cpu.ttir.tiles import Point, Storage, Tile, sweep
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 SCRATCH_BYTES = 1024
 """The start of the workspace, in which vectors are passed to shared functions."""
 
@@ -36,7 +36,7 @@ class Buffer(Tile):
 
     def address_of(self, f: Function, index: Index) -> Value:
         """Of the element in lane 0."""
-        return self._move(f, self._counted_address(f, index), self._static_move(index, 0))
+        return self._move(f, self._start(f, index), self._static_move(index, 0))
 
     def emit(self, point: Point, index: Index) -> Value:
         """Loads the adjacent pieces that hold the lanes' elements, and shuffles them into place."""
@@ -47,7 +47,7 @@ class Buffer(Tile):
         piece_index = ix.fixed_bits(0, width) + index[width:]
         moves = [self._static_move(piece_index, lane) for lane in range(point.lanes)]
         distinct = list(dict.fromkeys(moves))
-        start = self._counted_address(f, index)
+        start = self._start(f, index)
         pieces = [f.load(stored.times(1 << width), self._move(f, start, m)) for m in distinct]
         steps = ix.dense_steps(width)
         picks = [
@@ -71,7 +71,8 @@ class Buffer(Tile):
                 width = position + 1
         return width
 
-    def _counted_address(self, f: Function, index: Index) -> Value:
+    def _start(self, f: Function, index: Index) -> Value:
+        """Where the loop counters lead. `_move` goes on from there to an address."""
         columns, rows = index[: len(self.steps)], index[len(self.steps) :]
         address = self.address
         if self.row_stride:
@@ -85,11 +86,31 @@ class Buffer(Tile):
         row = ix.static_offset(rows, ix.dense_steps(len(rows)), lane)
         return row, ix.static_offset(columns, self.steps, lane)
 
-    def _move(self, f: Function, address: Value, move: tuple[int, int]) -> Value:
-        rows, offset = move
+    def _move(self, f: Function, start: Value, move: tuple[int, int]) -> Value:
+        address, (rows, offset) = start, move
         if rows and self.row_stride:
             address = f.offset(address, fold(f, "mul", self.row_stride, rows))
         return f.offset(address, offset) if offset else address
+
+
+class SplitBuffer(Buffer):
+    """One row. Its first `head` bytes lie at `address`, and the others in their place in `rest`."""
+
+    GRANULE = 256
+    """`head` is a multiple of this, or the whole row, so that no vector straddles the two."""
+
+    def __init__(self, address: Value, head: Value, rest: Buffer) -> None:
+        super().__init__(rest.type, address, rest.steps)
+        self.head, self.rest = head, rest
+        self.adjacent_bits = min(self.adjacent_bits, ix.log2(self.GRANULE // size_of(rest.type)))
+
+    def _start(self, f: Function, index: Index) -> Value:
+        return ix.counter_offset(f, index, self.steps)
+
+    def _move(self, f: Function, start: Value, move: tuple[int, int]) -> Value:
+        offset = fold(f, "add", start, move[1])
+        in_head = f.compare("ult", offset, self.head)
+        return f.offset(f.select(in_head, self.address, self.rest.address), offset)
 
 
 class Local(Buffer):
@@ -99,58 +120,6 @@ class Local(Buffer):
         super().__init__(type, address, steps)
         self.storage = storage
         self.sources = frozenset([storage])
-
-    @property
-    def is_dense(self) -> bool:
-        return self.adjacent_bits == len(self.steps)
-
-
-class Loan(Tile):
-    """A loaded tile that is read where it lies, until something may overwrite it.
-
-    Whether it lies in the tensor or in `home` is decided at run time, by an address and a stride.
-    So the code that reads it is written once, and is the same plain vector loads either way.
-    """
-
-    def __init__(self, f: Function, home: Local, column_bits: int) -> None:
-        self.type, self.sources, self.home = home.type, home.sources, home
-        self._steps = home.steps[:column_bits]
-        self._rows = 1 << (len(home.steps) - column_bits)
-        self._row_bytes = constant(I64, size_of(home.type) << column_bits)
-        self.address_slot, self._stride_slot = f.variable(PTR), f.variable(I64)
-
-    def buffer(self, f: Function) -> Buffer:
-        stride = f.load(I64, self._stride_slot) if self._rows > 1 else None
-        return Buffer(self.type, f.load(PTR, self.address_slot), self._steps, stride)
-
-    def emit(self, point: Point, index: Index) -> Value:
-        return self.buffer(point.f).emit(point, index)
-
-    def point_at(self, f: Function, address: Value, row_stride: Value | None) -> None:
-        f.store(address, self.address_slot)
-        f.store(row_stride or self._row_bytes, self._stride_slot)
-
-    def recall(self, f: Function, home: Value, written: tuple[Value, Value]) -> None:
-        """Copies the tile home if it overlaps the addresses `written`, both ends included."""
-        address, stride = f.load(PTR, self.address_slot), f.load(I64, self._stride_slot)
-        extent = constant(I64, self._rows), self._row_bytes
-        moved = call_shared(f, I1, "recall", _recall, home, address, stride, *extent, *written)
-        self.point_at(f, f.select(moved, home, address), f.select(moved, self._row_bytes, stride))
-
-
-def _recall(f: Function) -> None:
-    home, address, stride, rows, row_bytes, first_written, last_written = f.params
-    top = f.cast("ptrtoint", address, I64)
-    bottom = f.binary("add", top, f.binary("mul", stride, f.binary("sub", rows, 1)))
-    end = f.binary("add", f.intrinsic("smax", top, bottom), row_bytes)
-    starts_before = f.compare("sle", f.intrinsic("smin", top, bottom), last_written)
-    overlaps = f.binary("and", starts_before, f.compare("sgt", end, first_written))
-    moves = f.binary("and", overlaps, f.compare("ne", address, home))
-    with f.when(moves), f.loop(constant(I64, 0), rows) as row:
-        source = f.offset(address, f.binary("mul", row, stride))
-        target = f.offset(home, f.binary("mul", row, row_bytes))
-        f.call(VOID, "llvm.memcpy.p0.p0.i64", target, source, row_bytes, FALSE)
-    f.do(f"ret {moves}")
 
 
 class Workspace:
@@ -172,8 +141,8 @@ class Workspace:
             if max(buffer.storage.reserved_until, buffer.storage.read_until) >= now
         ]
         # The spare line keeps large buffers from being a multiple of 4096 bytes apart.
-        size = _round_up(size_of(type) << len(steps), _CACHE_LINE)
-        size += _CACHE_LINE * (size >= 1024)
+        size = _round_up(size_of(type) << len(steps), CACHE_LINE)
+        size += CACHE_LINE * (size >= 1024)
         offset = SCRATCH_BYTES
         for taken in sorted((buffer.storage for buffer in self.live), key=lambda s: s.offset):
             if offset + size <= taken.offset:

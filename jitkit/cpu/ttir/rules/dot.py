@@ -14,12 +14,13 @@ from jitkit.cpu.ttir import index as ix
 from jitkit.cpu.ttir.build import call_shared, fold, repeat
 from jitkit.cpu.ttir.dtypes import NotSupported
 from jitkit.cpu.ttir.index import Shape
+from jitkit.cpu.ttir.loans import RowsLoan
 from jitkit.cpu.ttir.lowering import Lowering, Rule
 from jitkit.cpu.ttir.rules.arithmetic import combine
 from jitkit.cpu.ttir.rules.conversions import cast, narrowed, widened
 from jitkit.cpu.ttir.rules.shapes import broadcast, merge, transpose
 from jitkit.cpu.ttir.tiles import Tile
-from jitkit.cpu.ttir.workspace import Loan, Local, size_of
+from jitkit.cpu.ttir.workspace import Local, size_of
 
 _UNROLL = 2
 _SIX_BIT_FORMATS = {2, 3}
@@ -115,7 +116,7 @@ def _multiply_add(f: Function, a: Value, b: Value, c: Value) -> Value:
 def _left_rows(cx: Lowering, a: Tile, shape: Shape) -> tuple[Value, Value]:
     """The address of A and the distance between its rows."""
     dense = constant(I64, shape[-1] * size_of(a.type))
-    if isinstance(a, Loan):
+    if isinstance(a, RowsLoan):
         buffer = a.buffer(cx.f)
         if buffer.row_stride is None or len(buffer.steps) == ix.log2(shape[-1]):
             return buffer.address, buffer.row_stride or dense

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from jitkit import mlir
 from jitkit.cpu.emit import I1, I32, I64, Function, Value, vector
 from jitkit.cpu.ttir import index as ix
+from jitkit.cpu.ttir.access import load_lanes
 from jitkit.cpu.ttir.build import all_of, either, repeat, resize, shuffle
 from jitkit.cpu.ttir.index import Index
 from jitkit.cpu.ttir.lowering import CHEAP, Lowering, Rule
 from jitkit.cpu.ttir.regions import Combiner
-from jitkit.cpu.ttir.rules.memory import gather
 from jitkit.cpu.ttir.tiles import Iota, Point, Tile, filled, sweep, view
 from jitkit.cpu.ttir.workspace import in_memory
 
@@ -161,7 +161,7 @@ def _gather(cx: Lowering, op: mlir.Op) -> Tile:
         chosen = f.binary("and", resize(f, point.vector(cx[indices]), I32), (1 << len(along)) - 1)
         position = f.binary("add", point.vector(line), f.binary("shl", chosen, along.start))
         addresses = f.offset(table.address, position, stored)
-        found = gather(f, stored, addresses) if point.lanes else f.load(stored, addresses)
+        found = load_lanes(f, stored.times(point.lanes), addresses)
         result.write(f, point.index, f.cast("trunc", found, table.type))
     return result
 
