@@ -1,0 +1,127 @@
+"""The CPU device's threads, and how they fit into the process."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from cpu_cuda.support import ints
+
+import jitkit as jk
+
+# Each block waits for all the others, so this ends only if they run at the same time.
+PRELUDE = '''
+import os, signal, threading, time
+from pathlib import Path
+import numpy as np
+import jitkit as jk
+
+meet = jk.from_source("""__global__ void k(volatile int* count, int goal) {
+    atomicAdd((int*)count, 1);
+    while (*count < goal) {}
+}""", "k", block=1)
+
+def workers():
+    tasks = Path("/proc/self/task").iterdir()
+    return [int(task.name) for task in tasks if "jitkit" in (task / "comm").read_text()]
+
+signal.alarm(60)
+'''
+
+
+def script(text):
+    return PRELUDE + "if True:" + text
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two processors")
+def test_the_pool_follows_affinity_and_torch_and_survives_a_fork(run_python):
+    output = run_python(
+        script("""
+        everywhere = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [min(everywhere)])
+        meet[100_000](np.zeros(1, np.int32), 0)
+        print(len(workers()))
+        os.sched_setaffinity(0, everywhere)
+        import torch
+        torch.set_num_threads(1)
+        meet[100_000](np.zeros(1, np.int32), 0)
+        print(len(workers()))
+        torch.set_num_threads(2)
+        meet[100_000](np.zeros(1, np.int32), 2)
+        print(len(workers()), flush=True)
+        if os.fork() == 0:
+            signal.alarm(60)
+            meet[100_000](np.zeros(1, np.int32), 2)
+            print(len(workers()), flush=True)
+            os._exit(0)
+        print(os.wait()[1])
+        """)
+    )
+    assert output.split() == ["0", "0", "1", "1", "0"]
+
+
+def test_ctrl_c_stops_an_endless_launch_unless_the_program_handles_it(run_python):
+    output = run_python(
+        script("""
+        def interrupt_once_running(count, then_release=False):
+            while not count[0]:
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.05)
+            count[0] = 100 * then_release or count[0]
+
+        endless = jk.from_source('''__global__ void k(int* count, unsigned n) {
+            *count = 1;
+            unsigned x = threadIdx.x;
+            while (x != n) x = x * 2 + 2;
+            *count = 2;
+        }''', "k", block=32)
+        for kernel in (meet, endless):
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            count = np.zeros(1, np.int32)
+            threading.Thread(target=interrupt_once_running, args=(count,)).start()
+            try:
+                kernel[4](count, 99)
+            except KeyboardInterrupt:
+                print("stopped")
+
+        signal.signal(signal.SIGINT, lambda *_: print("handled"))
+        count = np.zeros(1, np.int32)
+        threading.Thread(target=interrupt_once_running, args=(count, True)).start()
+        meet[1](count, 99)
+        print(count[0])
+        """)
+    )
+    assert output.split() == ["stopped", "stopped", "handled", "100"]
+
+
+def test_launches_from_several_threads_keep_their_own_shared_memory():
+    source = """__global__ void k(int* out, int value) {
+        __shared__ int tile[64];
+        tile[threadIdx.x] = value + threadIdx.x;
+        __syncthreads();
+        out[blockIdx.x * 64 + threadIdx.x] += tile[63 - threadIdx.x];
+    }"""
+    kernel = jk.from_source(source, "k", grid=2000, block=64)
+
+    def work(value):
+        out = ints(2000, 64)
+        for _ in range(20):
+            kernel(out, value)
+        return (out == 20 * (value + 63 - np.arange(64))).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(8)))
+
+
+def test_subnormals_survive_the_callers_flushing():
+    kernel = jk.from_source("__global__ void k(float* x) { *x += *x; }", "k", grid=1, block=1)
+    x = np.array([3], np.int32)
+    kernel(np.zeros(1, np.float32))
+    torch.set_flush_denormal(True)
+    try:
+        kernel(x.view(np.float32))
+    finally:
+        torch.set_flush_denormal(False)
+    assert x[0] == 6
