@@ -55,8 +55,7 @@ def floor_launcher():
     """Builds launch_floor.cpp and gives its `launch`."""
     source = Path(__file__).with_name("launch_floor.cpp")
     includes = [sysconfig.get_path("include"), build.package_folder("torch") / "include"]
-    flags = [*build.SHARED, "-O2", f"-DTORCH_HAS_CUDA={int(torch.version.cuda is not None)}"]
-    flags += [f"-isystem{folder}" for folder in includes]
+    flags = [*build.SHARED, "-O2", *(f"-isystem{folder}" for folder in includes)]
     with tempfile.TemporaryDirectory() as folder:
         build.compile_cxx([*flags, source, "-o", f"{folder}/launch_floor.so"])
         sys.path.append(folder)

@@ -9,6 +9,7 @@ namespace {
 
 const DLPackExchangeAPI* exchange;
 decltype(&cuLaunchKernelEx) launch_kernel;
+int32_t (*current_stream)(int32_t device, void** stream);  // Null with a CPU build of torch.
 
 // launch(function, blocks, *arguments), for a Triton kernel of four warps on device 0.
 PyObject* launch(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
@@ -28,9 +29,7 @@ PyObject* launch(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
     }
   }
   void* stream = nullptr;
-#if TORCH_HAS_CUDA
-  exchange->current_work_stream(kDLCUDA, 0, &stream);
-#endif
+  if (current_stream) current_stream(0, &stream);
   auto blocks = static_cast<unsigned>(PyLong_AsLong(arguments[1]));
   CUlaunchConfig config{blocks, 1, 1, 128, 1, 1, 0, static_cast<CUstream>(stream), nullptr, 0};
   auto function = static_cast<CUfunction>(PyLong_AsVoidPtr(arguments[0]));
@@ -57,5 +56,9 @@ PyModuleDef definition{PyModuleDef_HEAD_INIT, "launch_floor", "", -1, methods, {
 PyMODINIT_FUNC PyInit_launch_floor() {
   void* symbol = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernelEx");
   launch_kernel = reinterpret_cast<decltype(launch_kernel)>(symbol);
+  if (void* torch_cuda = dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_NOLOAD)) {
+    symbol = dlsym(torch_cuda, "aoti_torch_get_current_cuda_stream");  // The quickest way to ask.
+    current_stream = reinterpret_cast<decltype(current_stream)>(symbol);
+  }
   return PyModule_Create(&definition);
 }

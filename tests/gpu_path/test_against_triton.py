@@ -28,6 +28,8 @@ SCRATCH = -2  # Two hidden pointers follow the last argument; this is the global
 @pytest.fixture(autouse=True)
 def tritons_launcher():
     triton_driver.activate()
+    with triton_driver.on_device(0):
+        yield
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Every driver error is raised with its name, and leaves the kernel usable."""
 
 import gc
+import os
 
 import pytest
 from cuda.bindings import nvrtc
@@ -75,3 +76,22 @@ def test_a_driver_of_an_earlier_major_version_is_explained(launch_after):
 def test_a_driver_that_does_not_start_is_reported(launch_after):
     setup = "recorder.library().standin_inject(b'cuInit', b'CUDA_ERROR_NO_DEVICE')"
     assert "CUDA_ERROR_NO_DEVICE" in launch_after(setup)
+
+
+def test_with_no_driver_at_all_kernels_still_decorate_and_compile(run_python, tmp_path):
+    script = """
+        import numpy, triton.language as tl
+        import jitkit as jk
+
+        @jk.kernel
+        def in_triton(x):
+            tl.store(x, 1.0)
+
+        in_cuda = jk.from_source("__global__ void probe(float* x) {}", "probe")
+        for kernel in (in_triton, in_cuda):
+            print(kernel.compile("sm_90", numpy.zeros(4, "float32")).binary[1:4].decode())
+    """
+    # An empty file first on the search path hides a real driver too: it fails to load.
+    (tmp_path / "libcuda.so.1").touch()
+    search_path = os.pathsep.join([str(tmp_path), os.environ.get("LD_LIBRARY_PATH", "")])
+    assert run_python(script, LD_PRELOAD="", LD_LIBRARY_PATH=search_path).split() == ["ELF"] * 2

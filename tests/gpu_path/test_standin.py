@@ -238,8 +238,9 @@ def test_tritons_own_launcher_runs_and_is_told_of_host_pointers():
 
     triton_driver.activate()
     out = gpu_zeros(4)
-    seen = launch_of(fill[(5,)], out, 0.75)
+    with triton_driver.on_device(0):
+        seen = launch_of(fill[(5,)], out, 0.75)
+        with pytest.raises(ValueError, match="cannot be accessed"):
+            fill[(5,)](torch.zeros(4), 0.75)
     assert (seen.grid, seen.block) == ((5, 1, 1), (128, 1, 1))
     assert seen.params[:2] == [struct.pack("Q", out.data_ptr()), struct.pack("f", 0.75)]
-    with pytest.raises(ValueError, match="cannot be accessed"):
-        fill[(5,)](torch.zeros(4), 0.75)
