@@ -74,6 +74,19 @@ def test_lanes_meet_from_both_sides_of_a_branch(device):
     np.testing.assert_array_equal(out.sum(0), np.where(t % 2, t * t + 1, -t))
 
 
+def test_lanes_meet_in_different_iterations(device):
+    source = """__global__ void k(int* out, int n) {
+        int t = threadIdx.x;
+        #pragma unroll 1
+        for (int i = 0; i < n; ++i) {
+            if (i == t % 2) out[t] += __shfl_xor_sync(~0u, 10 * t + i, 1);
+        }
+    }"""
+    out, other = ints(64), np.arange(64) ^ 1
+    run(source, out, 3, device=device, block=64)
+    np.testing.assert_array_equal(out, 10 * other + other % 2)
+
+
 def test_barriers_that_vote_after_an_early_return(device):
     source = """__global__ void k(int (*out)[100]) {
         int t = threadIdx.x;

@@ -91,7 +91,7 @@ class Access:
     def _pointer(self, address: Value) -> Value:
         """The displacement is added last, where it can become part of an addressing mode."""
         fn, displacement = self._fn, self._displacement
-        address = fn.binary("sub", address, displacement)
+        address = fn.binary("sub", address, displacement) if displacement else address
         if self._space != "shared":
             return fn.offset(lanes.pointer(fn, lanes.resize(fn, address, 64)), displacement)
         # An inactive first lane may lie below the start of shared memory.
@@ -198,10 +198,11 @@ class Access:
 
     def _load_runs(self, runs: list[Run], packed: Value) -> None:
         fn, total = self._fn, WARP * self._count
-        result = Value(self._element.times(total), "poison")
-        for run, pointer in zip(runs, self._run_pointers(runs), strict=True):
-            loaded = fn.load(self._element.times(run.length), pointer)
-            placed = lanes.shuffle(fn, [loaded], run.positions)
+        result, *others = (
+            lanes.shuffle(fn, [fn.load(self._element.times(run.length), pointer)], run.positions)
+            for run, pointer in zip(runs, self._run_pointers(runs), strict=True)
+        )
+        for run, placed in zip(runs[1:], others, strict=True):
             blend = [index + total * (at is not None) for index, at in enumerate(run.positions)]
             result = lanes.shuffle(fn, [result, placed], blend)
         fn.store(result, packed)

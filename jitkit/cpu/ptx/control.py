@@ -1,7 +1,7 @@
 """Lowers a routine's blocks. Each has a mask of waiting lanes, and is skipped if that is empty."""
 
-from jitkit.cpu.emit import I32, Value, constant
-from jitkit.cpu.ptx import held, lanes
+from jitkit.cpu.emit import I32, Function, Value, constant
+from jitkit.cpu.ptx import held, lanes, waits
 from jitkit.cpu.ptx.divergence import Plan
 from jitkit.cpu.ptx.flow import Block
 from jitkit.cpu.ptx.held import Held
@@ -18,7 +18,7 @@ class Control:
     def __init__(self, warp: Warp, plan: Plan) -> None:
         self._warp, self._fn, self._plan = warp, warp.fn, plan
         self._registers = Registers(warp, plan.shapes)
-        self._waiting = {block: warp.fn.variable(I32) for block in plan.blocks}
+        self._waiting = _assign_slots(warp.fn, plan)
         self._latches = {latch.loop[0]: latch for latch in plan.blocks if latch.loop}
         self.parking = Parking(warp, plan, self._registers)
         loops = (latch.loop for latch in plan.blocks if latch not in self.parking.pauses)
@@ -26,8 +26,6 @@ class Control:
 
     def lower(self) -> None:
         fn, first = self._fn, self._plan.blocks[0]
-        for slot in self._waiting.values():
-            fn.store(_NO_LANES, slot)
         self.parking.resume_or_continue()
         for index, param in enumerate(self._plan.body.params):
             argument = functions.read_slot(fn, self._warp.extra_params[0], index, param.bits)
@@ -50,13 +48,34 @@ class Control:
             fn.start(skip)
             self._go(facts.waiting, [])
             fn.start(run)
-        if facts.parks:
-            self.parking.park(block)
-            self._go(facts.waiting, [])
-            warp.mask = lanes.FULL if facts.is_full else warp.entry_mask
-            self.parking.resume(block)
+        if facts.parks and block.instructions and waits.is_collective(block.instructions[0].opcode):
+            self._park_unless_whole(block)
+        elif facts.parks:
+            self._park(block)
         elif block in self.parking.pauses:
             self.parking.pause_if_whole(block)
+
+    def _park(self, block: Block) -> None:
+        facts = self._plan.facts[block]
+        self.parking.park(block)
+        self._go(facts.waiting, [])
+        self._warp.mask = lanes.FULL if facts.is_full else self._warp.entry_mask
+        self.parking.resume(block)
+
+    def _park_unless_whole(self, block: Block) -> None:
+        fn, warp = self._fn, self._warp
+        mask, whole, partial, met = fn.variable(I32), *map(fn.fresh, ("whole", "partial", "met"))
+        fn.branch(fn.compare("eq", warp.mask, lanes.FULL), whole, partial)
+        fn.start(whole)
+        self.parking.meet_at_once(block)
+        fn.store(lanes.FULL, mask)
+        fn.jump(met)
+        fn.start(partial)
+        self._park(block)
+        fn.store(warp.mask, mask)
+        fn.jump(met)
+        fn.start(met)
+        warp.mask = fn.load(I32, mask)
 
     def _forget_last_iteration(self, header: Block, latch: Block) -> None:
         waiting = self._plan.facts[header].waiting
@@ -118,6 +137,23 @@ class Control:
             old = functions.read_slot(fn, results, index, register.bits)
             new = self._registers.peek(register).vector(fn)
             functions.write_slot(fn, results, index, fn.select(lanes.to_flags(fn, mask), new, old))
+
+
+def _assign_slots(fn: Function, plan: Plan) -> dict[Block, Value]:
+    """Where each block's mask is kept. Without reuse, LLVM's time would grow quadratically."""
+    slots: dict[Block, Value] = {}
+    free: list[Value] = []
+    headers = {latch.loop[0] for latch in plan.blocks if latch.loop}
+    for block in plan.blocks:
+        for later in sorted({block, *plan.facts[block].waiting, *block.successors} - slots.keys()):
+            if not free:
+                free.append(fn.variable(I32))
+                fn.store(_NO_LANES, free[0])
+            slots[later] = free.pop()
+        # A header's slot is in use until the back edge.
+        finished = block.loop[:1] if block in headers else [*block.loop[:1], block]
+        free += [slots[done] for done in finished]
+    return slots
 
 
 def _label(block: Block) -> str:

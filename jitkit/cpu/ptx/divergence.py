@@ -6,9 +6,9 @@ written under the mask. That one rule covers joins and values that leave a loop 
 iterations.
 
 Lanes *park* at a barrier, and the rest of the warp runs on. Usually the rest can only exit, so
-one group parks at a time. Spin loops, and barriers or collectives on both sides of a branch, let
-groups overtake each other. The code from there on is *unordered*: collectives park too, and lanes
-may be parked at any such place while it runs.
+one group parks at a time. Spin loops, and barriers or collectives that lanes reach at different
+times, let groups overtake each other. The code from there on is *unordered*: collectives park
+too, and lanes may be parked at any such place while it runs.
 """
 
 from collections import Counter
@@ -23,6 +23,7 @@ from jitkit.cpu.ptx.shapes import UNIFORM, VARYING, Shape
 from jitkit.cpu.ptx.symbols import Symbols
 from jitkit.cpu.ptx.syntax import Address, Instruction, Name, Not, Opcode, Operand, Register
 
+_BARRIER = "barrier"
 _CANNOT_WAIT = "threads cannot wait or exit in a function that is recursive or called by pointer"
 
 
@@ -162,18 +163,12 @@ class Plan:
             self.facts[latch].parks |= _spins(latch.loop)
 
     def _find_overtaking(self) -> None:
-        barriers_ahead = self._ahead(waits.is_barrier, through_back_edges=True)
-        collectives_ahead = self._ahead(waits.is_collective, through_back_edges=False)
+        ahead = _waits_ahead(self.blocks)
         starts: list[Block] = []
         for block, facts in self.facts.items():
-            if _starts(block, waits.is_barrier):
-                overtakes = any(barriers_ahead[other] for other in facts.waiting)
-            elif _starts(block, waits.is_collective):
-                elsewhere = set().union(*(collectives_ahead[other] for other in facts.waiting))
-                kinds = {_kind(other) for other in elsewhere - collectives_ahead[block]}
-                overtakes = _kind(block) in kinds
-            else:
-                overtakes = facts.parks
+            kind = _kind_of_wait(block)
+            overtakes = any(kind in ahead[other] for other in facts.waiting) if kind else False
+            overtakes |= facts.parks and bool(block.loop)
             if overtakes and not self.body.is_kernel:
                 raise block.instructions[0].unsupported(_CANNOT_WAIT)
             if overtakes:
@@ -196,27 +191,32 @@ class Plan:
             self._changed |= facts.parked != parked[block]
             facts.parked = parked[block]
 
-    def _ahead(
-        self, test: Callable[[Opcode], bool], *, through_back_edges: bool
-    ) -> dict[Block, set[Block]]:
-        """For each block, the blocks starting with such an instruction that its lanes may reach."""
-        ahead: dict[Block, set[Block]] = {}
-        own = {block for block in self.blocks if _starts(block, test)}
-        for block in reversed(self.blocks):
-            exits = (
-                to for source in [block, *block.loop] for to in source.successors if block < to
-            )
-            ahead[block] = own & {block, *(block.loop if through_back_edges else [])}
-            ahead[block].update(*(ahead[target] for target in exits))
-        return ahead
-
 
 def _starts(block: Block, test: Callable[[Opcode], bool]) -> bool:
     return bool(block.instructions) and test(block.instructions[0].opcode)
 
 
-def _kind(block: Block) -> str:
-    return block.instructions[0].opcode.name
+def _kind_of_wait(block: Block) -> str | None:
+    """Threads that wait in the same kind of instruction can meet, wherever each of them is."""
+    if _starts(block, waits.is_barrier):
+        return _BARRIER
+    return block.instructions[0].opcode.name if _starts(block, waits.has_members) else None
+
+
+def _waits_ahead(blocks: list[Block]) -> dict[Block, set[str]]:
+    """For each block, the kinds of wait that its lanes may reach, up to their next barrier."""
+    ahead: dict[Block, set[str]] = {block: set() for block in blocks}
+    changed = True
+    while changed:
+        changed = False
+        for block in reversed(blocks):
+            kind = _kind_of_wait(block)
+            following = [] if kind == _BARRIER else block.successors
+            kinds = {kind} if kind else set()
+            kinds.update(*(ahead[target] for target in following))
+            changed |= kinds != ahead[block]
+            ahead[block] = kinds
+    return ahead
 
 
 def _is_clock(operand: Operand) -> bool:

@@ -33,6 +33,8 @@ class Block:
     condition: Operand | None = None
     loop: list["Block"] = field(default_factory=list)
     """For a latch, the other blocks of its loop, header first."""
+    has_side_entry: bool = False
+    """For a latch, whether its loop can be entered elsewhere than at the header."""
     live_in: set[Register] = field(default_factory=set)
     live_out: set[Register] = field(default_factory=set)
 
@@ -176,20 +178,24 @@ def _skip_empty(block: Block | None) -> Block | None:
 
 def _arrange(blocks: list[Block]) -> list[Block]:
     order = []
+    entries: set[Block] = set()
     for component in _components(blocks):
         first = component[0]
         if len(component) == 1 and first not in first.targets:
             order.append(first)
-            continue
-        members = set(component)
-        entries = {to for block in blocks if block not in members for to in block.successors}
-        header = min(entries & members, default=first)
-        latch = Block(0, targets=[header])
-        for block in component:
-            block.targets = [latch if target is header else target for target in block.targets]
-        latch.loop = _arrange(component)
-        order += [*latch.loop, latch]
+        else:
+            order += _arrange_loop(component, entries.intersection(component) or {first})
+        entries.update(target for block in component for target in block.successors)
     return order
+
+
+def _arrange_loop(members: list[Block], entries: set[Block]) -> list[Block]:
+    header = min(entries)
+    latch = Block(0, targets=[header], has_side_entry=len(entries) > 1)
+    for block in members:
+        block.targets = [latch if target is header else target for target in block.targets]
+    latch.loop = _arrange(members)
+    return [*latch.loop, latch]
 
 
 def _components(blocks: list[Block]) -> Iterator[list[Block]]:

@@ -48,7 +48,7 @@ class Held(NamedTuple):
         return lanes.extract(fn, self.vector(fn), lanes.first_lane(fn, mask))
 
     def plus(self, fn: Function, offset: int) -> "Held":
-        parts = [fn.binary("add", part, offset) for part in self.parts]
+        parts = [fn.binary("add", part, offset) for part in self.parts] if offset else self.parts
         return Held(self.shape.geometry, parts, self.origins)
 
     def narrowed(self, fn: Function) -> "Held":

@@ -54,9 +54,13 @@ def to_flags(fn: Function, mask: Value) -> Value:
     return fn.value(type, f"bitcast {mask} to {type}")
 
 
+def freeze(fn: Function, value: Value) -> Value:
+    return fn.value(value.type, f"freeze {value}")
+
+
 def every(fn: Function, flags: Value) -> Value:
     """Whether all lanes are true, even those that hold nothing."""
-    frozen = fn.value(flags.type, f"freeze {flags}")
+    frozen = freeze(fn, flags)
     return fn.compare("eq", to_mask(fn, frozen), FULL) if flags.type.lanes else frozen
 
 
@@ -71,6 +75,8 @@ def extract(fn: Function, values: Value, index: Value | int) -> Value:
 
 def shuffle(fn: Function, parts: Sequence[Value], indices: Sequence[int | None]) -> Value:
     """Picks from one vector, or two of a type. None leaves a lane unset."""
+    if list(indices) == list(range(parts[0].type.lanes)):
+        return parts[0]
     second = parts[1] if len(parts) > 1 else Value(parts[0].type, "poison")
     picks = ", ".join(f"i32 {'poison' if index is None else index}" for index in indices)
     type = parts[0].type.times(len(indices))
@@ -152,4 +158,6 @@ class Array:
         self._fn.store(value, self._fn.offset(self.memory, lane, self._element))
 
     def vector(self) -> Value:
-        return self._fn.load(self._element.times(WARP), self.memory)
+        """Lanes that were never set hold anything."""
+        values = self._fn.load(self._element.times(WARP), self.memory)
+        return freeze(self._fn, values)

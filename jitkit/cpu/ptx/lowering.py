@@ -16,6 +16,7 @@ from jitkit.cpu.ptx.rules import functions
 from jitkit.cpu.ptx.symbols import Dimensions, Symbols
 from jitkit.cpu.ptx.warp import CONTEXT_TYPES, Context, Frame, Warp, stack_floor
 
+_LONG = 600
 _UNALIASED = Type("ptr noalias")
 
 
@@ -27,7 +28,8 @@ def lower(
     body = Preparer(unit).kernel(entry)
     symbols = Symbols(unit, module, body, block, constants)
     kernel = module.function("kernel", VOID, [*CONTEXT_TYPES, I32, _UNALIASED, PTR, I32])
-    kernel.attributes.append("alwaysinline")
+    # Inside the entry's loops, LLVM's time on a long kernel would grow quadratically.
+    kernel.attributes.append("noinline" if len(body.statements) > _LONG else "alwaysinline")
     warp = Warp(kernel, symbols, machine)
     slots, locals_, _ = warp.extra_params
     frame = warp.frame = Frame(kernel, Value(PTR, slots.ref), locals_)

@@ -9,6 +9,7 @@ A kernel whose only waits are plain barriers just runs its warps in turn. Any ot
 the scheduler in `csrc/launch/cpu_schedule.cpp`, whose state is at the start of the workspace.
 """
 
+from jitkit.cpu import abi
 from jitkit.cpu.emit import I32, I64, VOID, Value, constant
 from jitkit.cpu.ptx import lanes, waits
 from jitkit.cpu.ptx.divergence import Plan
@@ -61,16 +62,26 @@ class Parking:
             fn.store(lanes.FULL, mask)
         warp.mask = warp.mask if warp.is_full else fn.load(I32, mask)
 
+    def meet_at_once(self, block: Block) -> None:
+        """A whole warp at a collective has no one to wait for, so it fills in the turn itself."""
+        fn, turn = self._fn, self._warp.context.workspace
+        _, offers = _collective_details(self._first_op(block))
+        fn.store(offers, fn.offset(turn, abi.TURN_OFFERS_OFFSET))
+        fn.store(lanes.FULL, fn.offset(turn, abi.TURN_PEERS_OFFSET))
+
     def resume(self, block: Block) -> None:
         self._fn.start(f"resume.{self.points[block]}")
+
+    def _first_op(self, block: Block) -> Op:
+        self._registers.start_block(set(), set())
+        return read_operands(self._warp, self._registers, block.instructions[0])
 
     def _tell_scheduler(self, block: Block, point: Value) -> None:
         warp = self._warp
         if block.loop:
             name, details = "jitkit_wait_spin", []
         else:
-            self._registers.start_block(set(), set())
-            op = read_operands(warp, self._registers, block.instructions[0])
+            op = self._first_op(block)
             if waits.is_barrier(op.opcode):
                 name, details = "jitkit_wait_barrier", _barrier_details(op)
             else:
@@ -114,7 +125,7 @@ def _barrier_details(op: Op) -> list[Value]:
 def _collective_details(op: Op) -> list[Value]:
     """For each lane, the lanes that it waits for and the value that it offers them."""
     fn, offered = op.fn, constant(I64.times(WARP), 0)
-    has_members = op.opcode.name in ("shfl", "vote", "match", "redux", "bar")
+    has_members = waits.has_members(op.opcode)
     members = op.get(-1, "b32") if has_members else lanes.spread(fn, lanes.FULL)
     if has_members and op.opcode.name != "bar":
         type = "pred" if op.opcode.name == "vote" else op.type

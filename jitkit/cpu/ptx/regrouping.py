@@ -52,8 +52,8 @@ def _is_candidate(plan: Plan, latch: Block) -> bool:
     opcodes = [item.opcode for item in instructions]
     if any(waits.needs_kernel(code) or code.name == "activemask" for code in opcodes):
         return False
-    entries = {to for block in plan.blocks if block not in members for to in block.successors}
-    return entries & members == {latch.loop[0]} and not any(block.loop for block in members)
+    is_innermost = not any(block.loop for block in members)
+    return is_innermost and not latch.has_side_entry
 
 
 def _stride(shape: Shape) -> int:

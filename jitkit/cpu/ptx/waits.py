@@ -2,16 +2,22 @@
 
 from jitkit.cpu.ptx.syntax import Opcode
 
-_COLLECTIVES = {"shfl", "vote", "match", "redux", "mma", "wmma", "ldmatrix", "movmatrix"}
+_WITH_MEMBERS = {"shfl", "vote", "match", "redux"}
+_MATRIX = {"mma", "wmma", "ldmatrix", "movmatrix"}
 
 
 def is_barrier(opcode: Opcode) -> bool:
     return opcode.name in ("bar", "barrier") and not opcode.has("warp")
 
 
+def has_members(opcode: Opcode) -> bool:
+    """Whether this waits for the lanes in a mask, which may come by any instruction of its name."""
+    return opcode.name in _WITH_MEMBERS or (opcode.name == "bar" and opcode.has("warp"))
+
+
 def is_collective(opcode: Opcode) -> bool:
     """Whether lanes of one warp meet here."""
-    return opcode.name in _COLLECTIVES or (opcode.name == "bar" and opcode.has("warp"))
+    return has_members(opcode) or opcode.name in _MATRIX
 
 
 def is_poll(opcode: Opcode) -> bool:

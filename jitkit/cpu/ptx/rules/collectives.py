@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jitkit.cpu import abi
-from jitkit.cpu.emit import I32, I64, PTR, Value, constant
+from jitkit.cpu.emit import I1, I32, I64, PTR, Value, constant, vector
 from jitkit.cpu.ptx import lanes
 from jitkit.cpu.ptx.held import Held
 from jitkit.cpu.ptx.rules.table import BITS, Op, Result, effect
@@ -96,6 +96,17 @@ def _vote(op: Op) -> Result:
     return everyone if op.has("all") else fn.binary("or", everyone, fn.compare("eq", ballot, 0))
 
 
+def _known_source(op: Op, lane: int, distance: int, control: int) -> int | None:
+    """`_shuffle_sources` at compile time, which spares LLVM from folding 32 moves into one."""
+    distance, segment = distance & 31, control >> 8 & 31
+    bound = lane & segment | control & 31 & ~segment
+    if op.has("up"):
+        return lane - distance if lane - distance >= bound else None
+    others = {"down": lane + distance, "bfly": lane ^ distance}
+    source = others.get(str(op.choice(*others)), lane & segment | distance & ~segment)
+    return source if source <= bound else None
+
+
 def _shuffle_sources(op: Op) -> tuple[Value, Value]:
     """The lane that each lane reads, and whether that lay within its segment."""
     fn, lane = op.fn, lanes.INDICES
@@ -121,19 +132,16 @@ def _shuffle(op: Op) -> Result:
     if not op.has("sync"):
         raise ValueError("sm_70 and later have only shfl.sync")
     values, present = _offers(op, "b32")
-    values = fn.select(lanes.to_flags(fn, present), values, 0)
+    if present != lanes.FULL:
+        values = fn.select(lanes.to_flags(fn, present), values, 0)
+    distances, controls = (operand.shape for operand in op.operands[1:3])
+    if distances.known == controls.known == EXACT:
+        picks = zip(range(WARP), distances.low, controls.low, strict=True)
+        known = [_known_source(op, *pick) for pick in picks]
+        fixed = [lane if source is None else source for lane, source in enumerate(known)]
+        return [lanes.shuffle(fn, [values], fixed), vector(I1, [x is not None for x in known])]
     sources, is_valid = _shuffle_sources(op)
-    if all(operand.shape.known == EXACT for operand in op.operands[1:3]):
-        # LLVM folds the sources to constants, and these moves into one shuffle.
-        result = Value(values.type, "poison")
-        for lane in range(WARP):
-            value = lanes.extract(fn, values, lanes.extract(fn, sources, lane))
-            result = fn.value(result.type, f"insertelement {result}, {value}, i32 {lane}")
-        return [result, is_valid]
-    offered, wanted = (
-        lanes.Array.of(fn, values),
-        lanes.Array.of(fn, fn.value(sources.type, f"freeze {sources}")),
-    )
+    offered, wanted = lanes.Array.of(fn, values), lanes.Array.of(fn, lanes.freeze(fn, sources))
     taken = lanes.Array(fn, I32)
     with fn.loop(constant(I32, 0), WARP) as index:
         taken[index] = offered[fn.binary("and", wanted[index], WARP - 1)]

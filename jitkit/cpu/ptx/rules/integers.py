@@ -80,7 +80,7 @@ def _divide(op: Op) -> Result:
     known = op.operands[1].shape.constant
     if known is not None and 0 < known < 1 << (op.bits - 1):
         return fn.binary(instruction, a, constant(a.type, known))
-    b = fn.value(b.type, f"freeze {b}")
+    b = lanes.freeze(fn, b)
     by_zero = fn.compare("eq", b, 0)
     by_minus_one = fn.binary("and", fn.compare("eq", b, -1), op.is_signed)
     divisor = fn.select(fn.binary("or", by_zero, by_minus_one), constant(b.type, 1), b)
