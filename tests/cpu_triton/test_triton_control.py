@@ -66,6 +66,21 @@ def test_pointers_carried_round_loops(device):
     torch.testing.assert_close(out, expected + x[i + shift])
 
 
+def test_hints_and_a_choice_between_pointers():
+    @jk.kernel
+    def kernel(x, y, out, n):
+        tl.extra.cuda.gdc_wait()
+        tl.assume(n >= 0)
+        i = tl.max_contiguous(tl.arange(0, 64), 64)
+        tl.store(out + i, tl.load(tl.where(n > 2, x + i, y + i), cache_modifier=".cg"))
+        tl.extra.cuda.gdc_launch_dependents()
+
+    x, y, out = torch.randn(3, 64)
+    for n, expected in ((3, x), (2, y)):
+        kernel[(1,)](x, y, out, n)
+        assert torch.equal(out, expected)
+
+
 def test_while_loop_over_a_tile(device):
     @jk.kernel
     def collatz(out):
@@ -162,6 +177,18 @@ def test_a_spin_lock_guards_plain_loads_and_stores(device):
     lock, total = (torch.zeros(n, dtype=torch.int32, device=device) for n in (1, 256))
     kernel[(20_000,)](lock, total)
     assert total.tolist() == [20_000 * i for i in range(256)]
+
+
+@pytest.mark.skipif(not hasattr(tl, "atomic_poll"), reason="new in Triton 3.9")
+def test_polling_gives_up_in_time():
+    @jk.kernel
+    def kernel(flags, seen):
+        i = tl.arange(0, 4)
+        tl.store(seen + i, tl.atomic_poll(flags + i, 1, timeout_ns=1000))
+
+    flags, seen = torch.tensor([1, 0, 1, 2]), torch.empty(4, dtype=torch.bool)
+    kernel[(1,)](flags, seen)
+    assert torch.equal(seen, flags == 1)
 
 
 @pytest.mark.skipif(not hasattr(tl, "atomic_poll"), reason="new in Triton 3.9")

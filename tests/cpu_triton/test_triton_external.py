@@ -85,7 +85,7 @@ def test_inline_ptx_with_pointers_branches_and_tied_operands():
                 done${:uid}: st.global.f32 [$2], $0;
             }""",
             "=f,0,l",
-            [before * 2, x + i],
+            [before * 2, (x + i).to(tl.int64)],
             dtype=tl.float32,
             is_pure=False,
             pack=1,

@@ -22,7 +22,7 @@ from jitkit.cpu.ttir.build import TRUE, all_of, call_shared, either, known, lane
 from jitkit.cpu.ttir.dtypes import held_as
 from jitkit.cpu.ttir.index import Shape
 from jitkit.cpu.ttir.loans import Addresses, HeadLoan, Loan, RowsLoan
-from jitkit.cpu.ttir.lowering import CHEAP, EVERYWHERE, Lowering
+from jitkit.cpu.ttir.lowering import EVERYWHERE, HEAVY, Lowering
 from jitkit.cpu.ttir.tiles import Point, Tile, Uniform, filled, permute, sweep, view
 from jitkit.cpu.ttir.workspace import SCRATCH_BYTES, Buffer, SplitBuffer, in_memory, size_of
 
@@ -67,8 +67,8 @@ class Access:
         cx = self.cx
         value = cx.row_major(permute(value, self.order), self.shape)
         rows = self._rows()
-        if self.shape and not (rows and rows.box) and value.cost > 10 * CHEAP:
-            value = cx.materialise(value, self.shape)  # Or its code would be written three times.
+        if not (rows and rows.box):  # Each way of storing has its own copy of the value's code.
+            value = cx.computed(value, self.shape, above=HEAVY // 2)
         if cx.live_loans():
             cx.before_write(self._address_range())
         if not self.shape:
@@ -191,7 +191,9 @@ class Access:
         vectors = f.binary("lshr", f.binary("add", end, (1 << lane_width) - 1), lane_width)
         with repeat(f, vectors) as vector:
             index = ix.lane_bits(lane_width) + ix.counter_bits(vector, len(self.order) - lane_width)
-            target.write(f, index, Point(f, index).vector(value))
+            point = Point(f, index)
+            point.looks_ahead = True
+            target.write(f, index, point.vector(value))
 
     def _load_element(self, point: Point, other: Tile, target: Value) -> None:
         f, address = self.f, self._addresses(point)

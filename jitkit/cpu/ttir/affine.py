@@ -209,6 +209,12 @@ def _shift_left(f: Function, type: Type, a: Form, b: Form) -> Form | None:
     return _multiply(f, type, a, Form(constant(type, 1 << count)))
 
 
+def _choose(f: Function, type: Type, condition: Form, a: Form, b: Form) -> Form | None:
+    if condition.terms or a.terms != b.terms:
+        return None
+    return Form(f.select(condition.base, a.base, b.base), a.terms)
+
+
 def _truncate(f: Function, type: Type, a: Form) -> Form:
     return _each_part(a, lambda part: resize(f, part, type))
 
@@ -268,6 +274,7 @@ _RULES: dict[str, Callable[..., Form | None]] = {
     "sub": _subtract,
     "mul": _multiply,
     "shl": _shift_left,
+    "select": _choose,
     "trunc": _truncate,
     "sext": _sign_extend,
     "zext": _zero_extend,

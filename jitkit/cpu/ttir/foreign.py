@@ -18,6 +18,9 @@ _C_TYPES = {I32: "int", I64: "long long", F32: "float", F64: "double"}
 _REGISTERS = {"b": I1, "c": I16, "h": I16, "r": I32, "f": I32, "l": I64, "d": I64, "n": I32}
 _OPERAND = re.compile(r"\$(?:(\$)|(\d+)|\{(\d+)\}|\{:uid\})")
 
+# Launches never overlap here, so there is nothing to wait for.
+_LAUNCH_ORDERING = re.compile(r"griddepcontrol\.\w+\s*;")
+
 
 def _lowered(cx: Lowering, source: str, to_ptx: Callable[[str], str]) -> DeviceFunction:
     """`source` defines a function named `called`."""
@@ -27,7 +30,9 @@ def _lowered(cx: Lowering, source: str, to_ptx: Callable[[str], str]) -> DeviceF
             ptx = to_ptx(source.replace("called", name, 1))
             cx.device_functions[source] = DeviceFunction(cx.f.module, ptx, name, cx.machine)
         except (CompileError, UnsupportedError) as error:
-            raise NotSupported(str(error).rstrip(".")) from None
+            raise NotSupported(
+                str(error).removeprefix("(no line information): ").rstrip(".")
+            ) from None
     return cx.device_functions[source]
 
 
@@ -146,7 +151,7 @@ class Assembly:
                     f"mov.b{self.words[n].bits} %operand{to}, %operand{n};"
                     for n, to in ties.items()
                 ),
-                _OPERAND.sub(register, text),
+                _OPERAND.sub(register, _LAUNCH_ORDERING.sub("", text)),
                 "ret;\n}",
             ]
         )

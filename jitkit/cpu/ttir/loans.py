@@ -4,11 +4,14 @@ How much of such a tile lies in the tensor and how much at its home in the works
 run time. So the code that reads it is written once, and is plain vector loads either way.
 """
 
-from jitkit.cpu.emit import I1, I64, PTR, VOID, Function, Value, constant
+from jitkit.cpu.emit import I1, I32, I64, PTR, VOID, Function, Value, constant
+from jitkit.cpu.ttir import index as ix
 from jitkit.cpu.ttir.build import FALSE, call_shared
 from jitkit.cpu.ttir.index import Index
 from jitkit.cpu.ttir.tiles import Point, Tile
-from jitkit.cpu.ttir.workspace import Buffer, Local, SplitBuffer, size_of
+from jitkit.cpu.ttir.workspace import CACHE_LINE, Buffer, Local, SplitBuffer, size_of
+
+_READ_DATA_SOON = constant(I32, 0), constant(I32, 3), constant(I32, 1)
 
 Addresses = tuple[Value, Value]
 """A range, with both ends included."""
@@ -20,7 +23,12 @@ class Loan(Tile):
         self._address, self._bytes = f.variable(PTR), f.variable(I64)
 
     def emit(self, point: Point, index: Index) -> Value:
-        return self.buffer(point.f).emit(point, index)
+        f = point.f
+        if point.looks_ahead and index == point.index and (following := self._following(f)):
+            ahead = f.offset(following, ix.counter_offset(f, index, self.home.steps))
+            for line in range(0, point.lanes * size_of(self.type), CACHE_LINE):
+                f.call(VOID, "llvm.prefetch.p0", f.offset(ahead, line), *_READ_DATA_SOON)
+        return self.buffer(f).emit(point, index)
 
     def buffer(self, f: Function) -> Buffer:
         raise NotImplementedError
@@ -32,6 +40,11 @@ class Loan(Tile):
     def recall(self, f: Function, home: Value, written: Addresses) -> None:
         """Copies the tile home if it overlaps `written`."""
         raise NotImplementedError
+
+    def _following(self, f: Function) -> Value | None:
+        """Where the next program or iteration probably reads: just after this tile."""
+        address, count = self._get(f)
+        return f.offset(address, count)
 
     def _set(self, f: Function, address: Value, count: Value) -> None:
         f.store(address, self._address)
@@ -64,6 +77,9 @@ class RowsLoan(Loan):
         (address, stride), rows = self._get(f), constant(I64, self._rows)
         moved = _copy_if_overlapping(f, home, address, stride, rows, self._row_bytes, *written)
         self._set(f, f.select(moved, home, address), f.select(moved, self._row_bytes, stride))
+
+    def _following(self, f: Function) -> Value | None:
+        return f.offset(self._get(f)[0], self._row_bytes) if self._rows == 1 else None
 
 
 class HeadLoan(Loan):

@@ -64,6 +64,9 @@ class Lowering:
     def operands(self, op: mlir.Op) -> list[Tile]:
         return [self._tiles[operand] for operand in op.operands]
 
+    def optional(self, op: mlir.Op, position: int) -> Tile | None:
+        return self._tiles[op.operands[position]] if position < len(op.operands) else None
+
     def first_element(self, tile: Tile, shape: Shape = ()) -> Value:
         return Point(self.f, ix.fixed_bits(0, ix.width_of(shape))).vector(tile)
 
@@ -153,6 +156,10 @@ class Lowering:
     def materialise(self, tile: Tile, shape: Shape) -> Local:
         """The tile as a row-major buffer in the workspace."""
         return tile if isinstance(tile, Local) else self.copy(tile, shape)
+
+    def computed(self, tile: Tile, shape: Shape, above: int = 0) -> Tile:
+        """The tile with its work done now, on whole vectors, if it costs more than `above`."""
+        return self.copy(tile, shape) if tile.cost > above else tile
 
     def row_major(self, tile: Tile, shape: Shape) -> Tile:
         """The tile in a form that is fast to read in row-major order."""

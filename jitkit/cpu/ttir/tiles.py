@@ -48,6 +48,8 @@ class Point:
         self.f, self.index = f, index
         lane_width = sum(bit.source == "lane" for bit in index)
         self.lanes = 1 << lane_width if lane_width else 0
+        self.looks_ahead = False
+        """Whether the loop is busy enough to hide fetching what the next program will read."""
         self._values: dict[tuple[Tile, Index], Value] = {}
 
     def at(self, tile: Tile, index: Index) -> Value:

@@ -166,6 +166,7 @@ def fill(f: Function, target: Buffer, tile: Tile, shape: Shape, lane_width: int)
         _fill_transposed(f, target, tile, shape, block_width)
         return
     with sweep(f, shape, lane_width) as point:
+        point.looks_ahead = True
         target.write(f, point.index, point.vector(tile))
 
 

@@ -1,10 +1,11 @@
 """Atomic operations, one element at a time. All are sequentially consistent."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 
 from jitkit import mlir
 from jitkit.cpu import floats
-from jitkit.cpu.emit import I1, PTR, Function, Type, Value
+from jitkit.cpu.emit import I1, I64, PTR, Function, Type, Value, constant
 from jitkit.cpu.ttir.dtypes import NARROW_FLOATS, NotSupported, held_as
 from jitkit.cpu.ttir.lowering import Lowering, Rule
 from jitkit.cpu.ttir.tiles import Tile, filled, sweep
@@ -16,14 +17,18 @@ _UPDATES = dict(
 
 
 def _each_element(
-    cx: Lowering, op: mlir.Op, count: int, act: Callable[..., Value | None]
+    cx: Lowering,
+    op: mlir.Op,
+    operands: Sequence[mlir.Value],
+    mask: Tile | None,
+    act: Callable[..., Value | None],
 ) -> Tile | None:
-    """Calls `act(address, *values)` with the first `count` operands, under the mask after them."""
+    """Calls `act(address, *values)` for each element that the mask keeps."""
     f, shape = cx.f, op.operands[0].type.shape
     # An atomic may tell another program that it can overwrite what this one has loaded.
     cx.before_write()
-    tiles = [cx.materialise(tile, shape) if tile.cost else tile for tile in cx.operands(op)]
-    pointers, *values, mask = [*tiles, filled(I1, True)][: count + 1]
+    pointers, *values = (cx.computed(cx[operand], shape) for operand in operands)
+    mask = cx.computed(mask or filled(I1, True), shape)
     results = cx.allocate(held_as(op.result.type.element), shape) if op.results else None
     if results and op.result.users:
         cx.fill(results, filled(results.type, 0), shape)
@@ -69,40 +74,45 @@ def _update(cx: Lowering, op: mlir.Op) -> Tile | None:
             return _add_narrow(cx, NARROW_FLOATS[element], address, value)
         return cx.f.value(value.type, f"atomicrmw {name} {address}, {value} seq_cst")
 
-    return _each_element(cx, op, 2, act)
+    return _each_element(cx, op, op.operands[:2], cx.optional(op, 2), act)
 
 
 def _swap(cx: Lowering, op: mlir.Op) -> Tile | None:
-    return _each_element(cx, op, 3, lambda *operands: _compare_and_swap(cx.f, *operands))
+    return _each_element(cx, op, op.operands, None, functools.partial(_compare_and_swap, cx.f))
 
 
 def _atomic_load(cx: Lowering, op: mlir.Op) -> Tile | None:
     type = held_as(op.result.type.element)
-    return _each_element(cx, op, 1, lambda address: _load(cx.f, type, address))
+    return _each_element(
+        cx, op, op.operands[:1], cx.optional(op, 1), functools.partial(_load, cx.f, type)
+    )
 
 
 def _atomic_store(cx: Lowering, op: mlir.Op) -> None:
     def act(address: Value, value: Value) -> None:
         cx.f.do(f"store atomic {value}, {address} seq_cst, align {size_of(value.type)}")
 
-    _each_element(cx, op, 2, act)
+    _each_element(cx, op, op.operands[:2], cx.optional(op, 2), act)
 
 
-def _poll(cx: Lowering, op: mlir.Op) -> Tile:
-    if op.operands[2:]:
-        raise NotSupported("it has no clock for timeout_ns")
+def _poll(cx: Lowering, op: mlir.Op) -> Tile | None:
+    """All elements share the time allowed, and each is read at least once."""
     f = cx.f
+    timeout = cx.scalar(op.operands[2]) if op.operands[2:] else constant(I64, -1)
+    start = f.call(I64, "jitkit_nanoseconds")
 
-    def wait(address: Value, expected: Value) -> None:
+    def wait(address: Value, expected: Value) -> Value:
         again, done = f.fresh("poll"), f.fresh("done")
         f.jump(again)
         f.start(again)
         cx.leave_if_stopped()
-        f.branch(f.compare("eq", _load(f, expected.type, address), expected), done, again)
+        is_seen = f.compare("eq", _load(f, expected.type, address), expected)
+        elapsed = f.binary("sub", f.call(I64, "jitkit_nanoseconds"), start)
+        f.branch(f.binary("or", is_seen, f.compare("uge", elapsed, timeout)), done, again)
         f.start(done)
+        return is_seen
 
-    _each_element(cx, op, 2, wait)
-    return filled(I1, True)
+    return _each_element(cx, op, op.operands[:2], None, wait)
 
 
 RULES: dict[str, Rule] = {

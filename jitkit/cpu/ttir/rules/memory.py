@@ -9,7 +9,7 @@ from jitkit.cpu.ttir.tiles import Tile, filled
 
 
 def _load(cx: Lowering, op: mlir.Op) -> Tile:
-    _, mask, other = [*cx.operands(op), None, None][:3]
+    mask, other = cx.optional(op, 1), cx.optional(op, 2)
     access, is_volatile = Access(cx, op.operands[0], mask), op.flag("isVolatile")
     if is_volatile:
         cx.f.do("fence acquire")
@@ -19,9 +19,8 @@ def _load(cx: Lowering, op: mlir.Op) -> Tile:
 
 
 def _store(cx: Lowering, op: mlir.Op) -> None:
-    pointers, value, *mask = op.operands
-    access = Access(cx, pointers, cx[mask[0]] if mask else None)
-    access.store(cast(cx, "zext", cx[value], access.type))
+    access = Access(cx, op.operands[0], cx.optional(op, 2))
+    access.store(cast(cx, "zext", cx[op.operands[1]], access.type))
 
 
 RULES: dict[str, Rule] = {"tt.load": _load, "tt.store": _store}

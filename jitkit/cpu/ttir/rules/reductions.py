@@ -135,8 +135,7 @@ def _scan_lanes(walk: _AxisWalk, values: list[Value], bit: int, *, reverse: bool
 def _histogram(cx: Lowering, op: mlir.Op) -> Tile:
     f, (bins,) = cx.f, op.result.type.shape
     shape = op.operands[0].type.shape
-    tiles = [cx.materialise(tile, shape) if tile.cost else tile for tile in cx.operands(op)]
-    values, mask = [*tiles, filled(I1, True)][:2]
+    values, mask = cx.computed(cx[op.operands[0]], shape), cx.optional(op, 1) or filled(I1, True)
     counts = cx.copy(filled(I32, 0), (bins,))
     with sweep(f, shape, 0) as point:
         bin = resize(f, point.vector(values), I64)

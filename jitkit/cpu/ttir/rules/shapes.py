@@ -12,8 +12,7 @@ from jitkit.cpu.ttir.tiles import Iota, Tile, permute, view
 
 def broadcast(cx: Lowering, tile: Tile, source: Shape, target: Shape) -> Tile:
     """Work is done once, before the elements are repeated."""
-    if tile.cost:
-        tile = cx.materialise(tile, source)
+    tile = cx.computed(tile, source)
     kept = [axis for axis in reversed(range(len(source))) if source[axis] > 1]
     picks = [bit for axis in kept for bit in ix.axis_bits(target, axis)]
     return view(tile, picks, ix.width_of(target))
@@ -46,16 +45,14 @@ def _broadcast(cx: Lowering, op: mlir.Op) -> Tile:
 
 def _transpose(cx: Lowering, op: mlir.Op) -> Tile:
     (source,) = op.operands
-    tile = cx[source]
-    if tile.cost > CHEAP:
-        tile = cx.materialise(tile, source.type.shape)
+    tile = cx.computed(cx[source], source.type.shape, above=CHEAP)
     return transpose(tile, source.type.shape, op.integers("order"))
 
 
 def _merge_operands(cx: Lowering, op: mlir.Op) -> Tile:
     """A join adds a lowest bit to its operands' index, and a concatenation a highest."""
     shape, width = op.operands[0].type.shape, ix.width_of(op.result.type.shape)
-    a, b = (cx.materialise(t, shape) if t.cost > CHEAP else t for t in cx.operands(op))
+    a, b = (cx.computed(tile, shape, above=CHEAP) for tile in cx.operands(op))
     return merge(cx, a, b, width, 0 if op.name == "tt.join" else width - 1)
 
 
