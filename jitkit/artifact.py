@@ -90,6 +90,8 @@ class Artifact:
     shared: int = 0
     """Bytes per block, without those that a launch adds with `shared=`."""
     constants: tuple[Symbol, ...] = field(default=(), repr=False)
+    headers: str = field(default="", repr=False)
+    """A digest of the user's headers that went into it."""
     compiler: str = ""
     cuda_major: int = field(default=0, repr=False)
     """The oldest major version of the driver that loads the binary."""

@@ -34,6 +34,8 @@ class Recipe(Protocol):
 
     key: str
     """A digest of all that shapes the binary, but for the files that the compiler will read."""
+    source_key: str
+    """The same without what varies between calls of one tuning key, or by moving the kernel."""
     roots: Sequence[Path]
     facts: dict[str, str]
     """What the variant is specialised on, for people to read."""

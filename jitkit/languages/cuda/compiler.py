@@ -1,5 +1,6 @@
 """Builds a CUDA C recipe, and explains a failure in the user's terms."""
 
+import hashlib
 import math
 import re
 from collections.abc import Sequence
@@ -19,31 +20,38 @@ from jitkit.languages.cuda import (
 from jitkit.languages.cuda.recipe import CudaRecipe
 from jitkit.log import logger
 
+_USUAL_PARAMS = 32  # the types of any more take a second compile
+
 
 def build(recipe: CudaRecipe) -> Built:
     _refuse_misuse(recipe, recipe.source.text, recipe.label)
-    question = reflection.ask_params(recipe.entry)
-    output = _run(recipe, [recipe.entry, question])
+    output = _run(recipe, [recipe.entry, *reflection.ask_params(recipe.entry, _USUAL_PARAMS)])
     own_headers = includes.read_own(output.headers)
     for path, text in own_headers.items():
         _refuse_misuse(recipe, text, str(path))
     _report_warnings(recipe, output.log)
 
     entry = output.lowered[recipe.entry]
-    symbols, has_variables = variables.find(
-        output.ptx, lambda asked: reflection.read_answer(_run(recipe, [asked]).lowered[asked])
-    )
+
+    def ask(questions: Sequence[str]) -> list[str]:
+        is_answered = all(question in output.lowered for question in questions)
+        answers = output.lowered if is_answered else _run(recipe, questions).lowered
+        return [answers[question] for question in questions]
+
+    count = _head(output.ptx, entry).count(".param ")
+    symbols, has_variables = variables.find(output.ptx, ask)
     registers, shared = _resources(output, entry)
     major, minor = nvrtc.version()
     artifact = Artifact(
         entry,
         output.cubin,
-        reflection.params(output.lowered[question]),
+        reflection.params(ask(reflection.ask_params(recipe.entry, count))),
         Needs(max_threads=_max_threads(output.ptx, entry), has_variables=has_variables),
         pack_asm({"cuda": _whole_source(recipe), "ptx": output.ptx}),
         registers,
         shared,
         symbols,
+        hashlib.sha256("\0".join(own_headers.values()).encode()).hexdigest(),
         f"NVRTC {major}.{minor}",
         major,
     )
@@ -84,6 +92,11 @@ def _explain(recipe: CudaRecipe, log: str) -> str:
     # What follows from the entry's name is noise once the source itself has failed.
     log = re.split(r"^__nv_name_map", log, flags=re.MULTILINE)[0]
     log = re.sub(r"^\d+ (?:catastrophic )?errors? detected.*", "", log, flags=re.M | re.S).strip()
+    if marked := re.search(r"^(.*)\(1\): error.*\n\s*\ufeff", log, re.MULTILINE):
+        return (
+            f"{marked[1]} starts with a byte-order mark, which NVRTC cannot read in a header. "
+            "Save it as UTF-8 without one."
+        )
     if "open source file" in log:
         missing = " ".join(toolkit.find().missing)
         log += "\nAdd its folder to include_dirs=; host-only headers cannot be used."
@@ -138,9 +151,13 @@ def _resources(output: nvrtc.Output, entry: str) -> tuple[int | None, int]:
     return None, sum(int(bits) // 8 * int(n or 1) for bits, name, n in declared if name in body)
 
 
+def _head(ptx: str, entry: str) -> str:
+    """The entry's parameters and directives."""
+    return ptx.rpartition(f".entry {entry}(")[2].partition("{")[0]
+
+
 def _max_threads(ptx: str, entry: str) -> int:
-    head = ptx.partition(f".entry {entry}(")[2].partition("{")[0]
-    bounds = re.search(r"\.maxntid ([\d, ]+)", head)
+    bounds = re.search(r"\.maxntid ([\d, ]+)", _head(ptx, entry))
     return math.prod(map(int, bounds[1].split(","))) if bounds else 0
 
 

@@ -1,7 +1,6 @@
 """One run of NVRTC."""
 
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from cuda.bindings import nvrtc
 from jitkit.errors import CompileError, UnsupportedError
 from jitkit.languages.cuda import toolkit
 from jitkit.languages.cuda.headers import STAND_INS
+from jitkit.languages.memory_files import memory_file
 from jitkit.target import Target
 
 # NVRTC looks for includes beside the program's name, which must not mean the working directory.
@@ -67,10 +67,10 @@ def run(
         flags.append("-std=c++17")
     if version() >= (12, 9):
         flags.append("--no-cache")  # its own cache starts the driver, and hides headers read
-    with tempfile.NamedTemporaryFile(prefix="jitkit-headers-") as listing:
-        flags += ["-Xcudafe=-H", f"-Xcudafe=--error_output={listing.name}"]
+    with memory_file() as listing:
+        flags += ["-Xcudafe=-H", f"-Xcudafe=--error_output={listing}"]
         ptx, cubin, log, lowered = _compile(source, flags, stand_ins, expressions)
-        lines = os.fsdecode(Path(listing.name).read_bytes()).splitlines()
+        lines = os.fsdecode(listing.read_bytes()).splitlines()
     headers = list(dict.fromkeys(line.lstrip(" ") for line in lines))
     if not headers:  # NVRTC's own built-in header is always there
         raise CompileError("this NVRTC does not list the headers it reads. Install 12.9 or 13.")

@@ -51,12 +51,13 @@ class CudaRecipe:
         self.label = re.sub(r"\W", "_", options.entry.partition("<")[0]) + ".cu"
         self.facts |= {"block": str(call.block)} if call.block else {}
         self.facts["target"] = target.name
-        self.key = digest(
+        self.source_key = digest(
             target,
             toolkit.find().versions,
             [source.text, self.entry, self.headers, self.declarations, sorted(self.constants)],
-            [options.flags, len(self.roots), call.block],
+            [options.flags, len(self.roots)],
         )
+        self.key = digest(target, self.source_key, call.block)
 
     def build(self) -> Built:
         from jitkit.languages.cuda import compiler  # loads NVRTC

@@ -1,6 +1,7 @@
 """Asks the compiler for types: templates take them apart, and a mangled name carries the answer."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from jitkit import _native
@@ -22,22 +23,24 @@ template <class _Jk, class = void> struct _JkAlign { enum { _Bytes = 1 }; };
 template <class _Jk> struct _JkAlign<_Jk, decltype(void(sizeof(_Jk)))> {
   enum { _Bytes = alignof(_Jk) };
 };
-template <class, class, int, int, int, int> struct _JkFacts;
+template <int, int, int, int, class, class> struct _JkFacts;
 template <class _Jk> struct _JkAsk {
-  using _Facts = _JkFacts<_Jk, typename _JkBase<_Jk>::_Type, sizeof(_Jk), alignof(_Jk), 0, 0>;
+  using _Facts = _JkFacts<sizeof(_Jk), alignof(_Jk), 0, 0, _Jk, typename _JkBase<_Jk>::_Type>;
 };
 template <class _Jk> struct _JkAsk<_Jk*> {
   using _Type = typename _JkElement<_Jk>::_Type;
-  using _Facts = _JkFacts<_Jk*, _Type, 8, 8, _JkAlign<_Type>::_Bytes, _JkElement<_Jk>::_Const>;
+  using _Facts = _JkFacts<8, 8, _JkAlign<_Type>::_Bytes, _JkElement<_Jk>::_Const, _Jk*, _Type>;
 };
 template <class _Jk> struct _JkAsk<_Jk* __restrict__> : _JkAsk<_Jk*> {};
-template <class...> struct _JkList;
-template <class> struct _JkParams;
-template <class... _Jk> struct _JkParams<void (*)(_Jk...)> {
-  using _List = _JkList<typename _JkAsk<_Jk>::_Facts...>;
-};
-template <class... _Jk>
-struct _JkParams<void (*)(_Jk...) noexcept> : _JkParams<void (*)(_Jk...)> {};
+template <int, class> struct _JkAt {};
+template <int, class...> struct _JkAll {};
+template <int _JkN, class _Jk0, class _Jk1, class _Jk2, class _Jk3, class... _Jk>
+struct _JkAll<_JkN, _Jk0, _Jk1, _Jk2, _Jk3, _Jk...>  // four at a time, as recursion is limited
+    : _JkAt<_JkN, _Jk0>, _JkAt<_JkN + 1, _Jk1>, _JkAt<_JkN + 2, _Jk2>, _JkAt<_JkN + 3, _Jk3>,
+      _JkAll<_JkN + 4, _Jk...> {};
+template <class... _Jk> _JkAll<0, _Jk..., char, char, char>* _jk_params(void (*)(_Jk...));
+template <int _JkN, class _Jk> typename _JkAsk<_Jk>::_Facts* _jk_nth(_JkAt<_JkN, _Jk>*);
+template <int> void _jk_nth(...);
 template <class> __device__ char _jk_answer;
 """
 
@@ -54,29 +57,27 @@ class Facts:
     pointee_is_const: int
 
 
-def ask_params(entry: str) -> str:
-    return f"&_jk_answer<_JkParams<decltype(&{entry})>::_List>"
+def ask_params(entry: str, count: int) -> list[str]:
+    """One question each, since the demangler refuses long names. Spare ones do no harm."""
+    return [f"&_jk_answer<decltype(_jk_nth<{i}>(_jk_params(&{entry})))>" for i in range(count)]
 
 
-def ask_variables(names: list[str]) -> str:
-    """The answer describes a pointer to each."""
-    pointers = ", ".join(f"decltype(&{name})" for name in names)
-    return f"&_jk_answer<_JkParams<void (*)({pointers})>::_List>"
+def ask_variable(name: str) -> str:
+    """The answer describes a pointer to it."""
+    return f"&_jk_answer<_JkAsk<decltype(&{name})>::_Facts>"
 
 
-def read_answer(lowered: str) -> list[Facts]:
+def read_answer(lowered: str) -> Facts:
+    numbers = map(int, re.findall(r"Li(\d+)E", lowered)[:4])
     text = re.sub(r"(?<=cuda::std::)__\d+::", "", _native.demangle(lowered))
-    (listed,) = _template_arguments(text)
-    answers = []
-    for facts in _template_arguments(listed):
-        declared, element, *numbers = _template_arguments(facts)
-        declared = re.sub(r"^([^*(]+) const\b", r"const \1", declared)
-        answers.append(Facts(declared, element, *map(int, numbers)))
-    return answers
+    if text == lowered:  # only a class template has so long a name
+        return Facts("a class template", "", *numbers)
+    declared, element = _template_arguments(_template_arguments(text)[0])[4:]
+    return Facts(re.sub(r"^([^*(]+) const\b", r"const \1", declared), element, *numbers)
 
 
-def params(lowered: str) -> tuple[Param, ...]:
-    return lay_out(map(_param, read_answer(lowered)))
+def params(answers: Iterable[str]) -> tuple[Param, ...]:
+    return lay_out(_param(read_answer(answer)) for answer in answers)
 
 
 def _param(facts: Facts) -> Param:

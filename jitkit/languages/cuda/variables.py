@@ -30,10 +30,10 @@ class _Variable:
     initialiser: str
 
 
-def find(ptx: str, ask: Callable[[str], list[reflection.Facts]]) -> tuple[tuple[Symbol, ...], bool]:
+def find(ptx: str, ask: Callable[[list[str]], list[str]]) -> tuple[tuple[Symbol, ...], bool]:
     """The constants that users can set, and whether writable variables stand beside them.
 
-    `ask` answers a question of the reflection module, at the cost of one more compile.
+    `ask` answers questions of the reflection module, at the cost of one more compile.
     """
     if not re.search(r"^(?:\.\w+ )*\.const ", ptx, re.MULTILINE):
         return (), False
@@ -42,8 +42,8 @@ def find(ptx: str, ask: Callable[[str], list[reflection.Facts]]) -> tuple[tuple[
         return (), False
     symbols: list[Symbol] = []
     has_variables, offset = False, 0
-    answers = ask(reflection.ask_variables([each.name for each in variables]))
-    for variable, facts in zip(variables, answers, strict=True):
+    answers = ask([reflection.ask_variable(each.name) for each in variables])
+    for variable, facts in zip(variables, map(reflection.read_answer, answers), strict=True):
         has_variables |= not variable.is_constant and not facts.pointee_is_const
         # The compiler may fold a const one, and only the loader knows an address.
         holds_address = re.search(r"(?<![\w])[A-Za-z_$]", variable.initialiser)

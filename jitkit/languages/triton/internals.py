@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import subprocess
-import tempfile
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FunctionType
@@ -18,9 +18,10 @@ from triton._C import libtriton
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import ASTSource, make_backend
 from triton.compiler.errors import CompilationError
-from triton.runtime.jit import JITCallable, JITFunction
+from triton.runtime.jit import JITCallable, JITFunction, MockTensor
 
 from jitkit.artifact import TensorMap
+from jitkit.languages.memory_files import memory_file
 from jitkit.target import Target
 
 VERSION: str = triton.__version__
@@ -100,7 +101,7 @@ def constexpr(value: object) -> Any:
 def function_facts(function: Any) -> list[Any]:
     """What shapes the binary besides the names that the function looks up."""
     settings = [getattr(function, name, None) for name in ("noinline", "_repr")]
-    return [function.src, function.starting_line_number, function.fn.__defaults__, *settings]
+    return [function.src, function.fn.__defaults__, *settings]
 
 
 def aggregate_members(kind: type) -> list[Any]:
@@ -218,10 +219,8 @@ def run_compiler(function: Any, chosen: Specialisation, target: Target, options:
 
 def _generic_form(text: str, context: Any) -> str:
     """MLIR prints a module in its generic form when it fails verification, as this one will."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".ttir") as file:
-        file.write(text)
-        file.flush()
-        module = _ir.parse_mlir_module(file.name, context)
+    with memory_file(text.encode()) as path:
+        module = _ir.parse_mlir_module(str(path), context)
     module.set_attr("generic", _ir.builder(context).get_unit_attr())
     return str(module)
 
@@ -238,11 +237,14 @@ def error_chain(error: BaseException) -> list[tuple[str | None, int, str]]:
     return chain
 
 
-def position(function: Any, line: int) -> str:
-    """Line 1 is the `def`."""
+def first_line(function: Any) -> int:
+    """That of the `def`."""
     decorators = next(i for i, text in enumerate(function.raw_src) if re.match(r"\s*def\b", text))
-    first = function.starting_line_number + decorators
-    return f"{function.fn.__code__.co_filename}:{first + line - 1}"
+    return int(function.starting_line_number + decorators)
+
+
+def position(function: Any, line: int) -> str:
+    return f"{function.fn.__code__.co_filename}:{first_line(function) + line - 1}"
 
 
 def tensor_map(metadata: Mapping[str, Any], index: int, rounds: bool) -> TensorMap | None:
@@ -256,12 +258,14 @@ def tensor_map(metadata: Mapping[str, Any], index: int, rounds: bool) -> TensorM
     return TensorMap(element, facts["elem_size"], facts["swizzle"], tuple(facts["block_size"]))
 
 
+def _run_tool(tool: str, flag: str, cubin: bytes) -> str:
+    with memory_file(cubin) as path:
+        done = subprocess.run([tool, flag, path], capture_output=True, text=True, check=False)
+    return done.stdout or done.stderr
+
+
 def registers(cubin: bytes) -> int | None:
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
-        report = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    report = _run_tool(triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin)
     return max(map(int, re.findall(r"REG:(\d+)", report)), default=None)
 
 
@@ -271,3 +275,28 @@ def dtype(short_name: str) -> Any:
 
 def usual_imports() -> dict[str, Any]:
     return {"triton": triton, "tl": tl}
+
+
+def unmocked(value: Any) -> Any:
+    """`warmup` replaces a dtype with a mock of a tensor; this makes it a meta tensor."""
+    if not isinstance(value, MockTensor):
+        return value
+    return sys.modules["torch"].empty(value.shape, dtype=value.dtype, device="meta")
+
+
+def has_hooks(tuner: Any) -> bool:
+    own = (tuner.user_defined_pre_hook, tuner.user_defined_post_hook, tuner.fn.pre_run_hooks)
+    pruning = (tuner.early_config_prune, tuner.perf_model)
+    return any((*own, *pruning, *(config.pre_hook for config in tuner.configs)))
+
+
+def autotuner_overrides(bench: Callable[..., Any]) -> dict[str, Any]:
+    """What keeps Triton's tuner from asking for a driver. Its timings stay out of its cache."""
+    return {
+        "do_bench": property(lambda tuner: bench),
+        "check_disk_cache": lambda tuner, key, configs, measure: measure(),
+    }
+
+
+def sass(cubin: bytes) -> str:
+    return _run_tool(triton.knobs.nvidia.nvdisasm.path, "-c", cubin)

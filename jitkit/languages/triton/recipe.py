@@ -45,12 +45,15 @@ class TritonRecipe:
         chosen = binding.chosen
         self.facts = _facts(chosen) | {k: repr(v) for k, v in options.items()}
         self.facts["target"] = target.name
-        self.key = digest(
+        self.source_key = digest(
             target,
             internals.compiler_facts(self._options),
-            self._scope.describe([function, *chosen]),
+            self._scope.describe([function, binding.constexprs]),
             _libdevice_version() if target.backend == "cpu" else None,
         )
+        specialised = self._scope.describe(list(chosen))
+        lines = [internals.first_line(each) for each in self._scope.functions]  # in its debug info
+        self.key = digest(target, self.source_key, specialised, lines)
 
     def locate(self, message: str) -> str:
         return self._locate(message)
@@ -106,16 +109,15 @@ class TritonRecipe:
         )
         written = mlir.written_arguments(compiled.ttir)
         if len(written) != len(params):  # descriptors are taken apart only at a later stage
-            written = [param.encoding == Encoding.POINTER for param in params]
+            written = [p.encoding in (Encoding.POINTER, Encoding.DEVICE_FILLED) for p in params]
         params = [dataclasses.replace(p, written=w) for p, w in zip(params, written, strict=True)]
         return lay_out([*params, *(() if self._target.backend == "cpu" else _SCRATCH)])
 
     def _for_cpu(self, artifact: Artifact, text: str) -> Artifact:
-        from jitkit.cpu import machine, ttir
         from jitkit.languages import on_cpu
 
         try:
-            program = ttir.lower(text, machine.host(), _to_ptx)
+            program = _lower(text)
         except UnsupportedError as error:
             raise UnsupportedError(self.locate(str(error))) from None
         return on_cpu.finish(artifact, program)
@@ -168,6 +170,13 @@ def _libdevice_version() -> object:
     from jitkit.languages.cuda import toolkit
 
     return toolkit.find().versions
+
+
+@functools.lru_cache(16)  # configurations that differ only in a GPU's options have one IR
+def _lower(text: str) -> Any:
+    from jitkit.cpu import machine, ttir
+
+    return ttir.lower(text, machine.host(), _to_ptx)
 
 
 def _to_ptx(source: str) -> str:

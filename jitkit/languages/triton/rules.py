@@ -34,6 +34,7 @@ class Binding:
 
     def __init__(self, call: Call, annotations: Sequence[Annotation], target: Target) -> None:
         self._target = target
+        self.constexprs = call.constants
         self.passed: list[tuple[str, Argument]] = []
         self.chosen = Specialisation({}, {}, {})
         for index, (name, annotation) in enumerate(zip(call.values, annotations, strict=True)):
