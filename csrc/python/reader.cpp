@@ -1,5 +1,7 @@
 #include "python/reader.h"
 
+#include <dlfcn.h>
+
 #include <cstring>
 
 #include "launch/cuda_driver.h"
@@ -19,6 +21,19 @@ double to_real(PyObject* value) {
   const double real = PyFloat_AsDouble(value);
   if (real == -1 && PyErr_Occurred()) throw Raised();
   return real;
+}
+
+using StreamQuery = int32_t (*)(int32_t device, void** stream);
+
+// torch's exchange API works out its accelerator afresh at every call; its stable C interface
+// answers for CUDA in a quarter of the time. Null unless `api` is that of a CUDA build of torch.
+StreamQuery torch_stream_query(const dlpack::ExchangeApi* api) {
+  Dl_info owner;
+  void* torch_cuda = dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_NOLOAD);
+  if (!torch_cuda || !dladdr(api, &owner) || !std::strstr(owner.dli_fname, "/libtorch_python.so")) {
+    return nullptr;
+  }
+  return reinterpret_cast<StreamQuery>(dlsym(torch_cuda, "aoti_torch_get_current_cuda_stream"));
 }
 
 class Depth {
@@ -258,7 +273,13 @@ void* Reader::current_stream(Device device) const {
     const Ref type = Ref::own(PyObject_GetAttr(torch, JITKIT_NAME("Tensor")));
     api = type_info(reinterpret_cast<PyTypeObject*>(type.get())).api;
   }
+  static const dlpack::ExchangeApi* last_api = nullptr;
+  static StreamQuery quick_query = nullptr;
+  if (std::exchange(last_api, api) != api) quick_query = torch_stream_query(api);
   void* stream = nullptr;
+  if (quick_query && device.type == Device::cuda && !quick_query(device.index, &stream)) {
+    return stream;
+  }
   if (api && api->current_stream(device.type, device.index, &stream)) throw Raised();
   return stream;
 }

@@ -63,6 +63,14 @@ inline Ref imported(const char* module, const char* name) {
   return attribute(Ref::own(PyImport_ImportModule(module)), name);
 }
 
+// Imported once per place of use. A static initialiser's lock could deadlock with the GIL.
+#define JITKIT_IMPORTED(module, name)                       \
+  ([] {                                                     \
+    static PyObject* object = nullptr;                      \
+    if (!object) object = imported(module, name).release(); \
+    return object;                                          \
+  }())
+
 inline int64_t to_integer(PyObject* object) {
   const int64_t value = PyLong_AsLongLong(object);
   if (value == -1 && PyErr_Occurred()) throw Raised();
