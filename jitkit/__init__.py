@@ -1,6 +1,8 @@
 """CUDA C and Triton kernels for PyTorch, launched from C++ on the GPU or the CPU."""
 
+import importlib as _importlib
 import pkgutil as _pkgutil
+import typing as _typing
 
 # Python started in a checkout finds this folder first, and the compiled part only once installed.
 __path__ = _pkgutil.extend_path(__path__, __name__)
@@ -21,6 +23,33 @@ from jitkit.freezing import frozen
 from jitkit.kernels import Kernel
 from jitkit.signature import constexpr, strided
 
+if _typing.TYPE_CHECKING:
+    from jitkit import tuning
+    from jitkit.patching import patch_triton
+    from jitkit.tuning.kernels import autotune
+    from jitkit.tuning.sweeps import sweep
+    from jitkit.tuning.timing import bench
+
+_ON_FIRST_USE = {
+    "autotune": "jitkit.tuning.kernels",
+    "bench": "jitkit.tuning.timing",
+    "patch_triton": "jitkit.patching",
+    "sweep": "jitkit.tuning.sweeps",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "tuning":
+        return _importlib.import_module("jitkit.tuning")
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'jitkit' has no attribute {name!r}")
+    return getattr(_importlib.import_module(_ON_FIRST_USE[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
 __all__ = [
     "ArgumentError",
     "CompileError",
@@ -29,6 +58,8 @@ __all__ = [
     "LaunchError",
     "SanitizerError",
     "UnsupportedError",
+    "autotune",
+    "bench",
     "cdiv",
     "cdiv_sum",
     "constexpr",
@@ -36,7 +67,10 @@ __all__ = [
     "frozen",
     "kernel",
     "next_power_of_2",
+    "patch_triton",
     "stats",
     "strided",
+    "sweep",
     "synchronize",
+    "tuning",
 ]

@@ -1,9 +1,11 @@
 """The switch that forbids compiling and timing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _holders: set[object] = set()
+
+after_thaw: list[Callable[[], None]] = []
 
 
 @contextmanager
@@ -15,6 +17,8 @@ def frozen() -> Iterator[None]:
         yield
     finally:
         _holders.remove(holder)
+        while after_thaw and not _holders:
+            after_thaw.pop()()
 
 
 def is_frozen() -> bool:

@@ -1,7 +1,9 @@
 """The Kernel class: the launcher's slow path, and the methods that users call."""
 
 import dataclasses
-from collections.abc import Mapping
+import os
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jitkit import _native, devices
@@ -28,6 +30,7 @@ class Kernel(_native.Launcher):
         self._language = language
         self._bindings = bindings
         self._variants = Variants(signature.title)
+        self._family = weakref.WeakSet([self])  # with the tuned kernels that share those three
         self.__name__ = signature.name
 
     def __repr__(self) -> str:
@@ -43,7 +46,8 @@ class Kernel(_native.Launcher):
         with naming(self._signature.title):
             place = None if device is None else devices.resolve(device)
             self._bindings.bind(place, self._signature.extent(grid, "grid"), constants)
-        self._forget()
+        for member in self._family:
+            member._forget()
 
     def using(self, **keywords: Any) -> _native.Launchable:
         """The kernel with launch keywords set, whatever its own parameters are called."""
@@ -56,18 +60,33 @@ class Kernel(_native.Launcher):
     def compile(self, target: str, /, *args: Any, **keywords: Any) -> Artifact:
         """Builds the variant that these arguments need on `target`, without launching it."""
         with naming(self._signature.title):
-            parsed = Target.parse(target)
+            parsed = devices.target_named(target)
             call = self._describe(parsed.backend == "cpu", (), *args, **keywords)
             recipe = self._recipe(call, parsed)
-            artifact = self._variants.artifact(recipe)
+            artifact = self._variants.artifact(recipe, expected=True)
             if not args and self._signature.variadic:  # nothing to check, and no names to give
                 return artifact
             named = [dataclasses.replace(s.param, name=s.name) for s in recipe.slots(artifact)]
             return dataclasses.replace(artifact, params=tuple(named))
 
+    def compile_many(
+        self, target: str, calls: Iterable[Sequence[Any] | Mapping[str, Any]], /
+    ) -> list[Artifact]:
+        """Compiles in parallel. Each call is a tuple of arguments, or a dict of them by name."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def compile_one(call: Sequence[Any] | Mapping[str, Any]) -> Artifact:
+            if isinstance(call, Mapping):
+                return self.compile(target, **call)
+            return self.compile(target, *call)
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            return list(pool.map(compile_one, calls))
+
     def _recipe(self, call: Call, target: Target) -> Recipe:
         recipe = self._language.specialise(call, target)
-        self._guards = self._language.captures.guards
+        for member in self._family:
+            member._guards = self._language.captures.guards
         return recipe
 
     def _resolve(self, call: Call) -> Plan:
@@ -87,6 +106,10 @@ class Kernel(_native.Launcher):
     def _refresh(self) -> None:
         """Called by the launcher when a captured value has changed."""
         self._language.forget_captures()
+        for member in self._family:
+            member._start_over()
+
+    def _start_over(self) -> None:
         self._forget()
         self._guards = ()
 

@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -38,6 +38,12 @@ class Rule(NamedTuple):
     indices: tuple[int, ...]
     keywords: tuple[str, ...] | None
     """The names of the last values, where they cannot go by position."""
+
+    def apply(self, values: Sequence[Any]) -> Any:
+        """Calls it as the launcher does, given a value for each parameter."""
+        taken, names = [values[index] for index in self.indices], self.keywords or ()
+        split = len(taken) - len(names)
+        return self.function(*taken[:split], **dict(zip(names, taken[split:], strict=True)))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """One kernel's compiled and loaded variants in this process, and why each new one was needed."""
 
-import os
-import threading
 import time
 import warnings
 from collections import Counter
@@ -11,20 +9,13 @@ from jitkit.artifact import Artifact
 from jitkit.errors import CompileError
 from jitkit.freezing import is_frozen
 from jitkit.languages import Built, Recipe
+from jitkit.locks import ProcessLock
 from jitkit.log import logger
 from jitkit.target import Device
 
 _MANY_COMPILES = 16
 
-_loading = threading.Lock()
-
-
-def _unlock_in_child() -> None:
-    global _loading
-    _loading = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_unlock_in_child)
+_loading = ProcessLock()
 
 
 class Variants:
@@ -46,7 +37,7 @@ class Variants:
         return self._artifacts[recipe.key]
 
     def function(self, recipe: Recipe, artifact: Artifact, device: Device) -> object:
-        with _loading:
+        with _loading.held():
             if (recipe.key, device) not in self._functions:
                 loaded = devices.backend(device).load(device.number, artifact)
                 self._functions[recipe.key, device] = loaded

@@ -1,5 +1,6 @@
 """Any kernel argument's memory, whichever library it comes from."""
 
+import math
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -30,6 +31,19 @@ class View:
         kind, dtype, device, *place = _native.inspect(value, name)
         element = dtypes.from_id(dtype, name) if kind == Kind.TENSOR else "record"
         return cls(Kind(kind), element, Device(*device), *place)  # type: ignore[arg-type]
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest address and the number of bytes from there to the end of the last element."""
+        if 0 in self.shape:
+            return self.address, 0
+        reaches = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
+        below = sum(reach for reach in reaches if reach < 0)
+        return self.address + below, sum(map(abs, reaches)) + self.item_size
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.span[1] != self.item_size * math.prod(self.shape)
 
     def elements(self, address: int | None = None) -> "NDArray[Any]":
         """The elements as opaque bytes, in host memory at `address` or else where they lie."""

@@ -119,7 +119,7 @@ std::string Call::name_of(int argument) const {
 Device Call::device() {
   Device requested{Device::none, 0};
   if (PyObject* spec = settings_[kDevice]) {
-    static PyObject* const parse = imported("jitkit.devices", "parse").release();
+    PyObject* parse = JITKIT_IMPORTED("jitkit.devices", "parse");
     const Ref pair = Ref::own(PyObject_CallOneArg(parse, spec));
     requested = {int32_t(to_integer(PyTuple_GET_ITEM(pair.get(), 0))),
                  int32_t(to_integer(PyTuple_GET_ITEM(pair.get(), 1)))};
@@ -189,7 +189,7 @@ inline uint32_t Call::dimension(PyObject* item, PyObject* spec, const char* what
 }
 
 Dim3 Call::extent(PyObject* spec, const char* what) {
-  static PyObject* const rule_type = imported("jitkit.signature", "Rule").release();
+  PyObject* rule_type = JITKIT_IMPORTED("jitkit.signature", "Rule");
   Ref made;
   if (!PyTuple_CheckExact(spec) && !PyLong_CheckExact(spec)) {
     if (PyCallable_Check(spec)) {

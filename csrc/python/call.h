@@ -25,6 +25,7 @@ class Call {
 
   // An int, a parameter's name, a sequence of those, or a jitkit.signature.Rule that gives one.
   Dim3 extent(PyObject* spec, const char* what);
+  Ref follow(PyObject* rule);
   Dim3 grid_from_meta(PyObject* function);
   Dim3 block();
 
@@ -36,7 +37,6 @@ class Call {
   bool assign(PyObject* target, PyObject* value);
   void read_parameter(size_t index);
   uint32_t dimension(PyObject* item, PyObject* spec, const char* what);
-  Ref follow(PyObject* rule);
   std::string name_of(int argument) const;
 
   const Signature& signature_;

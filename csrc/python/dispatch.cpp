@@ -42,18 +42,29 @@ void check_captures(Launcher* kernel) {
   return variant;
 }
 
-// Python tunes, and answers with the winner's presets and whether they hold for later calls.
+// Python tunes, and answers with a jitkit.tuning.kernels.Choice.
 [[gnu::cold]] Ref choose(Launcher* kernel, Call& call, Device device, PyObject* grid) {
   State& state = *kernel->state;
   const uint64_t epoch = state.epoch;
-  const Ref choice = Ref::own(PyObject_CallMethod(
+  Ref choice = Ref::own(PyObject_CallMethod(
       reinterpret_cast<PyObject*>(kernel), "_choose", "OOK", call.describe(device, nullptr).get(),
       grid ? grid : Py_None, static_cast<unsigned long long>(uintptr_t(call.stream(device)))));
-  Ref presets = attribute(choice, "presets");
   if (integer_at(choice, "lasting") && epoch == state.epoch) {
-    state.table.insert(call.reader.key, Ref::share(presets));
+    state.table.insert(call.reader.key, Ref::share(choice));
   }
-  return presets;
+  return choice;
+}
+
+// A key has a chain of winners, since `where` can rule out for one call what won for another.
+Ref find_winner(Launcher* kernel, Call& call, Device device, PyObject* grid) {
+  call.read_tuning_key();
+  for (;; call.reader.key.add(0)) {
+    Ref choice = Ref::share(kernel->state->table.find(call.reader.key));
+    if (!choice) return choose(kernel, call, device, grid);
+    PyObject* condition = PyTuple_GET_ITEM(choice.get(), 1);
+    if (condition == Py_None || PyObject_IsTrue(call.follow(condition)) == 1) return choice;
+    PyErr_Clear();  // Python asks again, and raises there
+  }
 }
 
 Dim3 size_grid(Call& call, PyObject* given, const VariantObject& variant) {
@@ -84,7 +95,7 @@ void read_cuda_settings(Call& call, Launch& launch) {
 
 Ref find_constants(PyObject* own, const VariantObject& variant) {
   if (!own && !variant.always_needs_table) return {};
-  static PyObject* const snapshot = imported("jitkit.constants", "Snapshot").release();
+  PyObject* snapshot = JITKIT_IMPORTED("jitkit.constants", "Snapshot");
   if (own && !Py_IS_TYPE(own, reinterpret_cast<PyTypeObject*>(snapshot))) {
     return Ref::own(PyObject_CallMethodOneArg(variant.tables, JITKIT_NAME("encode"), own));
   }
@@ -101,10 +112,8 @@ void launch(Launcher* kernel, Call& call, PyObject* grid, Ref& found) {
 
   Ref winner;
   if (state.signature.tuning_key) {
-    call.read_tuning_key();
-    winner = Ref::share(state.table.find(key));
-    if (!winner) winner = choose(kernel, call, device, grid);
-    call.apply(winner);
+    winner = find_winner(kernel, call, device, grid);
+    call.apply(PyTuple_GET_ITEM(winner.get(), 0));
     call.read_tuned();
   }
 
@@ -128,6 +137,7 @@ void launch(Launcher* kernel, Call& call, PyObject* grid, Ref& found) {
   launch.other_streams = &call.reader.other_streams;
   launch.arguments = call.reader.arguments;
   if (device.type == Device::cpu) fit_to_process(launch);
+  last_launch = {device, launch.stream};
   // Even on a GPU: the driver blocks while its queue is full.
   const WithoutGil released;
   variant.variant->run(launch);

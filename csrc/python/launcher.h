@@ -38,7 +38,7 @@ struct State {
 
   const Signature signature;
   Interner interner;
-  Table<Ref> table;    // holds VariantObjects, and for a tuned kernel the presets of each key
+  Table<Ref> table;    // holds VariantObjects, and for a tuned kernel the choice for each key
   uint64_t epoch = 0;  // counts the times the table was emptied
 };
 
@@ -57,6 +57,13 @@ struct VariantObject {
   PyObject* tables;  // maps a launch's own constants to its whole table
   bool always_needs_table;
 };
+
+// Tells jk.bench where a callable does its work.
+struct LastLaunch {
+  Device device;
+  void* stream;
+};
+inline LastLaunch last_launch{};
 
 extern PyTypeObject launcher_type, launchable_type, variant_type;
 

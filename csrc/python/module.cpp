@@ -92,6 +92,11 @@ Ref cpu_helpers(PyObject*) {
   return table;
 }
 
+Ref take_last_launch(PyObject*) {
+  const auto [device, stream] = std::exchange(last_launch, {});
+  return Ref::own(Py_BuildValue("(ii)N", device.type, device.index, PyLong_FromVoidPtr(stream)));
+}
+
 Ref demangle(PyObject* name) {
   const std::unique_ptr<char, decltype(&std::free)> text(
       abi::__cxa_demangle(to_string(name).c_str(), nullptr, nullptr, nullptr), std::free);
@@ -141,6 +146,7 @@ PyMethodDef functions[] = {
     {"cuda_load", entry<cuda_load>, METH_VARARGS, nullptr},
     {"cpu_load", entry<cpu_load>, METH_VARARGS, nullptr},
     {"cpu_helpers", entry<cpu_helpers>, METH_NOARGS, nullptr},
+    {"take_last_launch", entry<take_last_launch>, METH_NOARGS, nullptr},
     {"demangle", entry<demangle>, METH_O, nullptr},
     {"inspect", entry<inspect>, METH_VARARGS, nullptr},
     {"encode", entry<encode>, METH_VARARGS, nullptr},

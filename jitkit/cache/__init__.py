@@ -17,9 +17,9 @@ def stores() -> list[Store]:
     """The tiers in use, nearest first."""
     found: list[Store] = [local.current()]
     if location := os.environ.get("JITKIT_SHARED_CACHE"):
-        from jitkit.cache import shared
+        from jitkit.cache.shared import at
 
-        found.append(shared.at(location))
+        found.append(at(location))
     return found
 
 

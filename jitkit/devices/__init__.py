@@ -48,6 +48,14 @@ def resolve(spec: Any) -> Device:
     return Device(CUDA, _native.cuda_current_device()) if device.number < 0 else device
 
 
+def target_named(name: Any) -> Target:
+    """An architecture, or that of one of this machine's GPUs."""
+    if not str(name).startswith("cuda"):
+        return Target.parse(str(name))
+    device = resolve(name)
+    return backend(device).target(device.number)
+
+
 def synchronize(device: Any = None) -> None:
     """Waits for the work on `device`, or with None on every GPU that jitkit has used."""
     if device is None:

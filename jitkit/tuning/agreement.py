@@ -1,0 +1,87 @@
+"""Whether two candidates computed the same thing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitkit.tuning.buffers import Output, Outputs
+
+# Wide enough for another order of summation, and for TF32.
+_RELATIVE = {"64": 1e-7, "128": 1e-7, "32": 2e-3, "16": 1e-2, "bfloat16": 3e-2, "8": 0.25}
+_CHUNK = 1 << 22
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float | None
+    atol: float | None
+
+
+def difference(
+    ours: Outputs, theirs: Outputs, original: Callable[[str], Output], tolerance: Tolerance
+) -> str | None:
+    """Where ours first departs from theirs. A tensor that one of them lacks, it left as it was."""
+    for name in ours | theirs:
+        a, b = (outputs.get(name) or original(name) for outputs in (ours, theirs))
+        if not np.array_equal(_bytes(a), _bytes(b)) and (
+            found := _departure(a, b, original(name), tolerance)
+        ):
+            return f"'{name}'{found}"
+    return None
+
+
+def _bytes(output: Output) -> Any:
+    return output.elements.reshape(-1).view(np.uint8)
+
+
+def _numbers(output: Output) -> Any:
+    import torch  # which, unlike NumPy, knows bfloat16 and float8
+
+    is_number = isinstance(getattr(torch, output.dtype, None), torch.dtype)
+    dtype = getattr(torch, output.dtype) if is_number and "x2" not in output.dtype else torch.uint8
+    return torch.from_numpy(_bytes(output).copy()).view(dtype)
+
+
+def _departure(ours: Output, theirs: Output, original: Output, tolerance: Tolerance) -> str | None:
+    import torch
+
+    a, b = _numbers(ours), _numbers(theirs)
+    is_exact = not (a.is_floating_point() or a.is_complex())
+    wide = torch.complex128 if a.is_complex() else torch.float64
+    bits = str(8 * a.element_size() // (1 + a.is_complex()))
+    rtol = _RELATIVE.get(ours.dtype, _RELATIVE[bits]) if tolerance.rtol is None else tolerance.rtol
+    atol = tolerance.atol
+    if atol is None and not is_exact:
+        atol = rtol * _typical_size(b, _numbers(original), wide)
+    count, first = 0, None
+    for start in range(0, len(a), _CHUNK):
+        x, y = a[start : start + _CHUNK], b[start : start + _CHUNK]
+        if is_exact and not atol:
+            apart = torch.from_numpy(x.numpy() != y.numpy())
+        else:
+            apart = ~torch.isclose(x.to(wide), y.to(wide), rtol * (not is_exact), atol or 0, True)
+        count += int(apart.sum())
+        if count and first is None:
+            first = start + int(apart.nonzero()[0])
+    if first is None:
+        return None
+    place = np.unravel_index(first * ours.elements.size // len(a), ours.elements.shape)
+    return (
+        f"{[int(index) for index in place]} is {a[first].item()} instead of {b[first].item()} "
+        f"({count} of {len(a)} elements differ)"
+    )
+
+
+def _typical_size(result: Any, original: Any, wide: Any) -> float:
+    """Errors of summation scale with the terms, not with a result that happens to be near zero.
+
+    What the kernel left alone does not count, since it may be uninitialised.
+    """
+    step = 1 + len(result) // 65536 | 1
+    values, before = result[::step].to(wide), original[::step].to(wide)
+    usable = values.isfinite() & (values != 0)
+    written = usable & (values != before)
+    sizes = values[written if written.any() else usable].abs()
+    return float(sizes.median()) if len(sizes) else 0.0

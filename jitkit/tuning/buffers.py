@@ -1,0 +1,75 @@
+"""Saves the tensors that candidates write, so that tuning leaves no trace in them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jitkit.target import CPU
+from jitkit.tuning.hardware import Hardware
+from jitkit.views import View
+
+
+class Output(NamedTuple):
+    dtype: str
+    elements: NDArray[Any]
+    """On the host, contiguous, as opaque bytes."""
+
+
+Outputs = dict[str, Output]
+
+
+@dataclass(frozen=True)
+class _Saved:
+    view: View
+    on_host: NDArray[np.uint8]
+    nearest: int
+    """The address of the copy that is quickest to restore from."""
+
+
+def download(hardware: Hardware, address: int, size: int) -> NDArray[np.uint8]:
+    data = np.empty(size, np.uint8)
+    hardware.copy(data.ctypes.data, address, size)
+    hardware.wait()
+    return data
+
+
+def _elements(view: View, span: NDArray[np.uint8]) -> NDArray[Any]:
+    """The view's elements within a host copy of its span, which must outlive the result."""
+    return view.elements(span.ctypes.data + view.address - view.span[0])
+
+
+class Buffers:
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware = hardware
+        self._saved: dict[str, _Saved] = {}
+
+    def protect(self, name: str, view: View) -> None:
+        """Call this only while everything protected so far stands restored."""
+        if name in self._saved:
+            return
+        start, size = view.span
+        on_host = download(self.hardware, start, size)
+        on_device = self.hardware.device.type != CPU and self.hardware.allocate(size)
+        if on_device:
+            self.hardware.copy(on_device, start, size)
+        self._saved[name] = _Saved(view, on_host, on_device or on_host.ctypes.data)
+
+    def restore(self) -> None:
+        for saved in self._saved.values():
+            start, size = saved.view.span
+            if self.hardware.device.type == CPU and saved.view.has_gaps:
+                # Another thread may be using what lies in the gaps.
+                saved.view.elements()[...] = _elements(saved.view, saved.on_host)
+            else:
+                self.hardware.copy(start, saved.nearest, size)
+
+    def read(self, names: Iterable[str]) -> Outputs:
+        return {name: read(self.hardware, self._saved[name].view) for name in names}
+
+
+def read(hardware: Hardware, view: View) -> Output:
+    span = download(hardware, *view.span)
+    return Output(view.dtype, _elements(view, span).copy())

@@ -1,0 +1,97 @@
+"""Workers on a Ray cluster: one for each device like the caller's."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from jitkit import devices
+from jitkit.errors import LaunchError, UnsupportedError
+from jitkit.languages import digest
+from jitkit.log import logger
+from jitkit.target import CPU, Device
+from jitkit.tuning.jobs import Job, Scene, Stage
+from jitkit.tuning.trials import Outcome
+from jitkit.tuning.workers import Lost
+
+try:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+except ImportError as error:
+    raise UnsupportedError("ray=True needs jitkit's ray extra. Run: pip install ray") from error
+
+START_SECONDS = 30.0
+"""How long to wait for a device that other work holds."""
+
+
+def _identity(device: Device) -> tuple[str, str]:
+    """Equal where a binary of ours runs, and runs as fast."""
+    backend = devices.backend(device)
+    return backend.model(device.number), digest(backend.target(device.number))
+
+
+class _Actor:
+    def begin(self, wanted: tuple[str, str], scene: list[Any], device: Device) -> bool:
+        if _identity(device) != wanted:
+            return False
+        self._stage = Stage(ray.get(scene[0]), device)
+        return True
+
+    def run(self, job: Job) -> Outcome:
+        return self._stage.run(job)
+
+
+class _RayWorker:
+    def __init__(self, placement: dict[str, Any], *begin: Any) -> None:
+        self._placement, self._begin = placement, begin
+        self._actor: Any = None
+
+    def is_ready(self) -> bool:
+        if self._actor is not None:
+            return True
+        try:
+            self._actor = ray.remote(_Actor).options(**self._placement).remote()
+            if ray.get(self._actor.begin.remote(*self._begin), timeout=START_SECONDS):
+                return True
+        except ray.exceptions.RayError as error:
+            logger.info("leaving out a Ray worker: %s", error)
+        self.stop()
+        return False
+
+    def run(self, job: Job, timeout: float) -> Outcome:
+        try:
+            outcome: Outcome = ray.get(self._actor.run.remote(job), timeout=timeout)
+        except ray.exceptions.GetTimeoutError:
+            raise TimeoutError from None
+        except ray.exceptions.RayError as error:
+            raise Lost(type(error).__name__) from error
+        return outcome
+
+    def stop(self) -> None:
+        actor, self._actor = self._actor, None
+        if actor is not None:
+            ray.kill(actor)
+
+
+def _placements(node: dict[str, Any], device: Device) -> list[dict[str, Any]]:
+    """Each reserves a whole device, so that nothing else that Ray runs shares it."""
+    pinned = {"scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)}
+    if device.type == CPU:
+        cores = node["Resources"].get("CPU", 0)
+        return [pinned | {"num_cpus": cores}] if cores else []
+    return [pinned | {"num_cpus": 0, "num_gpus": 1}] * int(node["Resources"].get("GPU", 0))
+
+
+def matching_workers(scene: Scene, device: Device) -> list[_RayWorker]:
+    if not ray.is_initialized():
+        raise LaunchError("ray=True needs a cluster. Call ray.init() before the first launch.")
+    # Ray shows each actor only its own GPU. In a list, the scene is fetched only if needed.
+    begin = _identity(device), [ray.put(scene)], Device(device.type, 0)
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    workers = [_RayWorker(each, *begin) for node in nodes for each in _placements(node, device)]
+    with ThreadPoolExecutor(max(len(workers), 1)) as pool:
+        ready = list(pool.map(_RayWorker.is_ready, workers))
+    if not any(ready):
+        raise LaunchError(
+            f"the Ray cluster has no free {begin[0][0]} with this version of jitkit. "
+            "Add or free one, or leave ray= out."
+        )
+    return [worker for worker, is_ready in zip(workers, ready, strict=True) if is_ready]

@@ -1,0 +1,139 @@
+"""What has been measured, by kernel, device model and key, kept in the cache."""
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from jitkit.cache import entries, local
+
+_GENERATIONS = 4  # versions of the source, so that undoing an edit tunes nothing
+_NEIGHBOURS = 1000
+_VERSION = 1
+
+
+@dataclass
+class Measurement:
+    source: str
+    """The recipe's source key."""
+    headers: str = ""
+    seconds: float = math.inf
+    failure: str | None = None
+    group: int = -1
+    """Candidates of one group computed the same output."""
+    departure: str | None = None
+    """How its output differs from the first group's."""
+
+
+def cache_key(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(["timings", _VERSION, *parts]).encode()).hexdigest()
+
+
+def _read(key: str) -> Any:
+    entry = entries.read(local.current(), key)
+    return json.loads(entry.body) if entry else []
+
+
+def _write(key: str, title: str, content: Any) -> None:
+    body = json.dumps(content).encode()
+    entries.write(local.current(), key, entries.Entry("timings", title, body=body))
+
+
+class History:
+    """The measurements of one tuning key, by each configuration's label."""
+
+    def __init__(self, key: str, title: str) -> None:
+        self.key, self._title = key, title
+        self.measurements: dict[str, Measurement] = {}
+        self._others: list[Any] = []
+
+    def load(self, is_current: Callable[["History"], bool]) -> None:
+        """Takes the stored generation that matches the source, if there is one."""
+        known, self._others = self.measurements, _read(self.key)
+        for generation in self._others:
+            self.measurements = {text: Measurement(**each) for text, each in generation.items()}
+            if is_current(self):
+                self._others.remove(generation)
+                if len(self.measurements) > len(known):
+                    return
+                break
+        self.measurements = known
+
+    def save(self) -> None:
+        current = {text: dataclasses.asdict(each) for text, each in self.measurements.items()}
+        _write(self.key, self._title, [*filter(None, [current]), *self._others][:_GENERATIONS])
+
+    def discard(self) -> None:
+        self.measurements = {}
+        self.save()
+
+    def forget(self, group: int) -> None:
+        self.measurements = {k: v for k, v in self.measurements.items() if v.group != group}
+
+    def rescale(self, factor: float) -> None:
+        """Makes old times comparable with new ones."""
+        for each in self.measurements.values():
+            each.seconds *= factor
+
+    def majority(self) -> int | None:
+        votes = Counter(each.group for each in self.measurements.values() if not each.failure)
+        return next((group for group, n in votes.items() if 2 * n > votes.total()), None)
+
+    def fastest(self, among: Collection[str], group: int | None) -> str | None:
+        times = {
+            text: each.seconds
+            for text, each in self.measurements.items()
+            if text in among and not each.failure and each.group == group
+        }
+        return min(times, key=times.__getitem__, default=None)
+
+    def winner(self, among: Collection[str]) -> str | None:
+        return self.fastest(among, self.majority())
+
+    def failure(self, text: str) -> str | None:
+        """Why a configuration cannot win."""
+        own, majority = self.measurements[text], self.majority()
+        if own.failure or majority in (own.group, None):
+            return own.failure
+        if majority == 0:
+            return f"its output differs from the majority's: {own.departure}"
+        theirs = next(each for each in self.measurements.values() if each.group == majority)
+        detail = f": theirs has {theirs.departure}" if own.group == 0 else ""
+        return f"its output differs from the majority's{detail}"
+
+
+class Neighbours:
+    """The winners of a kernel's other keys: rows of a key, a label and a source key."""
+
+    def __init__(self, key: str, title: str) -> None:
+        self._key, self._title = key, title
+        self._own: list[Any] = []
+
+    def rows(self) -> list[Any]:
+        return [*self._own, *_read(self._key)]
+
+    def add(self, key: dict[str, Any], text: str, source: str) -> None:
+        row = [key, text, source]
+        if row in self._own:
+            return
+        self._own = [row, *(each for each in self._own if each[0] != key)]
+        if row not in (stored := _read(self._key)):
+            others = [each for each in stored if each[0] != key]
+            _write(self._key, self._title, [row, *others][:_NEIGHBOURS])
+
+
+def distance(ours: Any, theirs: Any) -> float:
+    """Between two keys: numbers by their ratio; anything else must be equal."""
+    if ours == theirs:
+        return 0
+    if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
+        return sum(distance(ours[name], theirs[name]) for name in ours)
+    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        return sum(map(distance, ours, theirs))
+    if type(ours) in (int, float) and type(theirs) in (int, float):
+        return abs(math.asinh(ours) - math.asinh(theirs))
+    return math.inf

@@ -1,0 +1,101 @@
+"""A launch as plain data, and its replay in a process without the kernel or the tensors."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jitkit import _native, devices
+from jitkit.arguments import Call
+from jitkit.artifact import Artifact
+from jitkit.constants import Tables
+from jitkit.errors import LaunchError
+from jitkit.plan import Plan, Slot
+from jitkit.signature import Parameter, Signature
+from jitkit.target import Device
+from jitkit.tuning import hardware
+from jitkit.tuning.buffers import Buffers, download
+from jitkit.tuning.trials import Outcome, try_out
+from jitkit.views import View
+
+_ALIGNMENT = 256
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The memory of a call's tensors. Those that overlap share a segment, so they still alias."""
+
+    segments: dict[int, NDArray[np.uint8]]
+    """By their address in the caller."""
+    tensors: dict[str, View]
+
+    @classmethod
+    def copy_of(cls, tensors: Mapping[str, View], source: hardware.Hardware) -> "Scene":
+        ends: dict[int, int] = {}
+        last = -1
+        for start, size in sorted(view.span for view in tensors.values()):
+            last = last if start <= ends.get(last, -1) else start
+            ends[last] = max(ends.get(last, 0), start + size)
+        return cls({a: download(source, a, b - a) for a, b in ends.items()}, dict(tensors))
+
+
+@dataclass(frozen=True)
+class Job:
+    artifact: Artifact
+    slots: tuple[Slot, ...]
+    arguments: list[Any]
+    """In the launcher's order; a string stands for the address of the tensor of that name."""
+    grid: Any
+    settings: dict[str, Any]
+    tables: Tables
+    written: list[str]
+    to_beat: float | None
+
+
+class _Replay(_native.Launcher):
+    def __init__(self, job: Job) -> None:
+        rest = (Parameter("arguments"),)
+        super().__init__(Signature("job", rest, 0, True, not job.artifact.needs.threads))
+        self._job = job
+
+    def _resolve(self, call: Call) -> Plan:
+        job = self._job
+        function = devices.backend(call.device).load(call.device.number, job.artifact)
+        slots = tuple(dataclasses.replace(each, argument=each.argument + 1) for each in job.slots)
+        return Plan(function, slots, job.grid, job.tables, str)
+
+    def _explain(self, error: BaseException, plan: Plan | None) -> None:
+        """The process that knows the kernel does that."""
+
+
+class Stage:
+    """Runs jobs on its own copy of a scene, for as long as its process lives."""
+
+    def __init__(self, scene: Scene, device: Device) -> None:
+        self._device, self._open = device, ExitStack()
+        place = self._open.enter_context(hardware.using(device, 0))
+        self._buffers = Buffers(place)
+        moved = {}
+        for start, data in scene.segments.items():
+            base = place.allocate(len(data) + 2 * _ALIGNMENT)
+            if base is None:
+                raise LaunchError(f"{device} has no room for a worker's copy of the tensors.")
+            moved[start] = base + -base % _ALIGNMENT + start % _ALIGNMENT
+            place.copy(moved[start], data.ctypes.data, len(data))
+        place.wait()
+        self._tensors = {}
+        for name, view in scene.tensors.items():
+            start = max(each for each in moved if each <= view.span[0])
+            address = view.address - start + moved[start]
+            self._tensors[name] = dataclasses.replace(view, address=address)
+
+    def run(self, job: Job) -> Outcome:
+        args = [self._tensors[a].address if isinstance(a, str) else a for a in job.arguments]
+        launch = functools.partial(_Replay(job), *args, device=str(self._device), **job.settings)
+        written = {name: self._tensors[name] for name in job.written}
+        return try_out(launch, written, self._buffers, job.to_beat)

@@ -1,0 +1,32 @@
+"""What `jk.autotune` was asked for."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jitkit.signature import Rule
+from jitkit.tuning.agreement import Tolerance
+
+DEFAULT_BUDGET = 64
+
+
+@dataclass(frozen=True)
+class Options:
+    key: dict[str, Callable[[Any], Any] | None]
+    budget: int
+    restore: Callable[[Mapping[str, Any]], list[Any]]
+    """The further tensors to save, from the call's values."""
+    reference: Rule | None
+    compare: tuple[str, ...] | None
+    tolerance: Tolerance
+    isolate: bool
+    timeout: float
+    ray: bool
+    distributed: Any
+
+    def checks(self) -> list[Any]:
+        """What a remembered verdict on an output depends on."""
+        code = self.reference and getattr(self.reference.function, "__code__", None)
+        plain = code and [each for each in code.co_consts if isinstance(each, int | float | str)]
+        reference = [code.co_code.hex(), code.co_names, plain] if code else bool(self.reference)
+        return [reference, self.compare, self.tolerance.rtol, self.tolerance.atol]

@@ -1,0 +1,77 @@
+"""One winner for all ranks of a process group.
+
+It goes through the group's key-value store, with bounded waits. A collective would hang when only
+some ranks meet a key.
+"""
+
+import hashlib
+import json
+import math
+import time
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch.distributed as dist
+
+from jitkit.tuning.history import History
+from jitkit.tuning.options import Options
+
+_SEARCH_SECONDS = 600  # for a rank that has started, and may have died since
+
+
+def agree(options: Options, subject: Any, history: History, tune: Callable[[], str]) -> str:
+    """Tunes this rank's device, then takes the configuration that is best across the ranks."""
+    if not dist.is_initialized():
+        return tune()
+    group = dist.group.WORLD if options.distributed is True else options.distributed
+    store, rank, ranks = group.get_group_store(), group.rank(), range(group.size())
+    prefix = "jitkit/" + hashlib.sha256(json.dumps(subject).encode()).hexdigest()
+    store.set(f"{prefix}/started/{rank}", "")
+    times: dict[str, float] = {}
+    try:
+        own = tune()
+        best = history.measurements[own].seconds
+        times = {
+            text: math.inf if history.failure(text) else each.seconds / best
+            for text, each in history.measurements.items()
+            if text in subject[-1]
+        }
+    finally:  # also after an error, so that nobody waits for us
+        store.set(f"{prefix}/times/{rank}", json.dumps(times))
+
+    def having(stage: str) -> set[int]:
+        return {each for each in ranks if store.check([f"{prefix}/{stage}/{each}"])}
+
+    start = time.monotonic()
+    while not store.check([f"{prefix}/winner"]) and len(done := having("times")) < len(ranks):
+        patience = _SEARCH_SECONDS if having("started") - done else options.timeout
+        if time.monotonic() - start > patience:
+            break
+        time.sleep(0.02)
+    reports = [json.loads(store.get(f"{prefix}/times/{each}")) for each in having("times")]
+    # The first proposal stands, so a rank that comes late takes it too.
+    return str(store.compare_set(f"{prefix}/winner", "", _best(reports) or own).decode())
+
+
+def _best(reports: list[dict[str, float]]) -> str | None:
+    """The slowest rank sets the pace, so each configuration is as good as it is there."""
+    worst: dict[str, float] = {}
+    for report in reports:
+        for text, slowdown in report.items():
+            worst[text] = max(worst.get(text, 0), slowdown)
+    usable = sorted(text for text in worst if worst[text] < math.inf)
+    return min(usable, key=worst.__getitem__, default=None)
+
+
+def unless_failed(agreed: str, history: History, configs: Collection[str], title: str) -> str:
+    failure, own = history.failure(agreed), history.winner(configs)
+    if not failure or not own:
+        return agreed
+    warnings.warn(
+        f"jitkit: the other ranks run {title} with {agreed}, which fails on this one ({failure}). "
+        f"It uses {own} instead.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return own

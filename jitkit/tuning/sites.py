@@ -1,0 +1,88 @@
+"""One call of a tuned kernel, and that call made with each candidate."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jitkit import devices
+from jitkit.arguments import Call, Kind
+from jitkit.artifact import Artifact
+from jitkit.kernels import Kernel
+from jitkit.languages import Recipe
+from jitkit.plan import Slot
+from jitkit.signature import Presets
+from jitkit.target import CPU
+from jitkit.tuning.spaces import Config
+from jitkit.views import View
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A configuration that compiled, and whose arguments passed every check."""
+
+    call: Call
+    artifact: Artifact
+    slots: tuple[Slot, ...]
+    launch: Callable[[], None]
+    written: dict[str, View]
+
+
+class Site:
+    def __init__(self, kernel: Kernel, call: Call, grid: Any, stream: int) -> None:
+        self.kernel, self.call, self.grid, self.stream = kernel, call, grid, stream
+        self.device = call.device
+        backend = devices.backend(call.device)
+        self.target = backend.target(call.device.number)
+        self.model = backend.model(call.device.number)
+        signature, values = kernel._signature, list(call.values.values())
+        count = signature.positional
+        self._args = (*values[:count], *values[count]) if signature.variadic else ()
+        settings = call.settings | {"device": str(call.device)}
+        settings |= {} if call.device.type == CPU else {"stream": stream}
+        self._presets = signature.presets(call.values, shadowed=True)
+        self._presets += signature.presets(call.options | settings)
+
+    @functools.cached_property
+    def tensors(self) -> dict[str, View]:
+        leaves = (leaf for leaf in self.call.leaves() if leaf.kind == Kind.TENSOR)
+        return {leaf.name: View.of(leaf.value, leaf.name) for leaf in leaves}
+
+    @property
+    def has_foreign_tensors(self) -> bool:
+        values = (leaf.value for leaf in self.call.leaves() if leaf.kind == Kind.TENSOR)
+        return not all(hasattr(value, "__dlpack_c_exchange_api__") for value in values)
+
+    def presets(self, config: Config) -> Presets:
+        return self.kernel._signature.presets(config, shadowed=True)
+
+    def recipe(self, config: Config) -> tuple[Call, Recipe]:
+        presets = self._presets + self.presets(config)
+        call = self.kernel._describe(self.device.type == CPU, presets, *self._args)
+        return call, self.kernel._recipe(call, self.target)
+
+    def source_key(self, config: Config) -> str:
+        try:
+            return self.recipe(config)[1].source_key
+        except Exception:  # the trial reports it
+            return ""
+
+    def build(self, config: Config) -> Artifact:
+        return self.kernel._variants.artifact(self.recipe(config)[1], expected=True)
+
+    def prepare(self, config: Config) -> Candidate:
+        call, recipe = self.recipe(config)
+        artifact = self.kernel._variants.artifact(recipe, expected=True)
+        launchable = self.kernel._with_presets(self._presets + self.presets(config))
+        launchable[0](*self._args)  # an empty grid loads and checks, but runs nothing
+        slots = recipe.slots(artifact)
+        names = {leaf.index: leaf.name for leaf in call.leaves()}
+        # A descriptor's tensor is its first item.
+        written = [
+            names[slot.argument + bool(slot.param.tensor_map)]
+            for slot in slots
+            if slot.param.written
+        ]
+        launch = launchable if self.grid is None else launchable[self.grid]
+        views = {name: self.tensors[name] for name in written if name in self.tensors}
+        return Candidate(call, artifact, slots, functools.partial(launch, *self._args), views)

@@ -1,0 +1,136 @@
+"""The configurations that a kernel may be tuned over."""
+
+import functools
+import inspect
+import itertools
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from jitkit import dtypes
+from jitkit.arguments import Call, plain, typed
+from jitkit.errors import ArgumentError
+from jitkit.signature import Rule, Signature
+
+MAX_CONFIGS = 1_000_000
+
+Config = dict[str, Any]
+
+
+def expand(space: Any) -> list[Any]:
+    """A dict of value lists becomes the list of their combinations."""
+    if isinstance(space, Mapping):
+        for name, values in space.items():
+            if isinstance(values, str) or not hasattr(values, "__len__"):
+                raise ArgumentError(f"the space gives {name!r} the value {values!r}. Give a list.")
+        size = math.prod(map(len, space.values()))
+        if size > MAX_CONFIGS:
+            raise ArgumentError(
+                f"the space has {size} configurations, over the limit of {MAX_CONFIGS}. "
+                "List fewer values, or pass the valid combinations as a list."
+            )
+        space = [dict(zip(space, row, strict=True)) for row in itertools.product(*space.values())]
+    configs = list(space) if isinstance(space, Iterable) else []
+    if not configs:
+        raise ArgumentError("the space is empty. Give a dict of value lists, or a list of dicts.")
+    return configs
+
+
+def as_config(config: Any) -> Config:
+    if hasattr(config, "all_kwargs"):  # a triton.Config
+        if config.pre_hook:
+            raise ArgumentError("a Config's pre_hook is never run. Do its work before the launch.")
+        config = config.all_kwargs()
+    if not isinstance(config, Mapping):
+        raise ArgumentError(f"the space holds {config!r}. Give dicts or triton.Config objects.")
+    return {name: plain(tuple(v) if isinstance(v, list) else v) for name, v in config.items()}
+
+
+def spell(value: Any) -> Any:
+    """A value as JSON, the same in every process."""
+    value = plain(value)
+    if isinstance(value, tuple | list):
+        return [spell(item) for item in value]
+    if isinstance(value, Mapping):
+        return {name: spell(item) for name, item in value.items()}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    return dtypes.name_of(value) or getattr(value, "__name__", None) or repr(value)
+
+
+def label(config: Mapping[str, Any]) -> str:
+    return json.dumps(spell(config), sort_keys=True)
+
+
+class Space:
+    def __init__(self, space: Any, where: Callable[..., Any] | None, signature: Signature) -> None:
+        configs = [as_config(config) for config in expand(space)]
+        self.names = dict.fromkeys(name for config in configs for name in config).keys()
+        self._signature = signature
+        self._configs = self._by_label(configs)
+        self._where = where
+        self._where_names = self._names_taken(where) if where else []
+
+    def unpinned(self, call: Call) -> dict[str, Config]:
+        """By label, without what the call has pinned."""
+        given, configs = self.given(call), self._configs.values()
+        pins = {name: spell(given[name]) for name in self.names if name in given}
+        if not pins:
+            return self._configs
+        agreeing = [c for c in configs if all(spell(c.get(name)) == pins[name] for name in pins)]
+        return self._by_label(
+            {name: value for name, value in config.items() if name not in pins}
+            for config in agreeing or configs
+        )
+
+    def candidates(self, call: Call) -> dict[str, Config]:
+        given = self.given(call)
+        allowed = {text: c for text, c in self.unpinned(call).items() if self.allows(c, given)}
+        if not allowed:
+            raise ArgumentError("where= rules out every configuration for this call. Widen it.")
+        return allowed
+
+    @staticmethod
+    def given(call: Call) -> Config:
+        return call.options | call.settings | call.values
+
+    def allows(self, config: Config, given: Config) -> bool:
+        return not self._where or bool(self._where(**self._taken(config | given)))
+
+    def condition(self, config: Config, call: Call) -> Rule | None:
+        """What the launcher must ask of each later call, if `where` reads run-time arguments."""
+        varying = tuple(name for name in self._where_names if name in call.arguments)
+        if not self._where or not varying:
+            return None
+        taken = self._taken(config | self.given(call))
+        fixed = {name: value for name, value in taken.items() if name not in varying}
+        indices = tuple(self._signature.indices[name] for name in varying)
+        return Rule(functools.partial(self._where, **fixed), indices, varying)
+
+    def _taken(self, values: Config) -> Config:
+        """A configuration that leaves a name out means its default, or None."""
+        defaults = {p.name: p.default for p in self._signature.parameters if p.has_default}
+        return {name: values.get(name, defaults.get(name)) for name in self._where_names}
+
+    def _names_taken(self, where: Callable[..., Any]) -> list[str]:
+        known = [*dict.fromkeys([*self._signature.indices, *self.names])]
+        taken = inspect.signature(where).parameters.values()
+        for each in taken:
+            if each.kind == each.VAR_KEYWORD:
+                return known
+            if each.name not in known and each.default is each.empty:
+                raise ArgumentError(f"where= takes '{each.name}'. Use: {', '.join(known)}.")
+        return [each.name for each in taken if each.name in known]
+
+    @staticmethod
+    def _by_label(configs: Iterable[Config]) -> dict[str, Config]:
+        found: dict[str, Config] = {}
+        for config in configs:
+            first = found.setdefault(label(config), config)
+            if any(typed(first[name]) != typed(config[name]) for name in config):
+                raise ArgumentError(
+                    f"two configurations would both be saved as {label(config)}. "
+                    "Give their values different names."
+                )
+        return found
