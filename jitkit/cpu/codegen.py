@@ -12,7 +12,8 @@ llvm.initialize_native_asmprinter()
 
 def target_machine(machine: Machine) -> Any:
     # A processor's name implies features that a virtual machine may have turned off.
-    absent = llvm.get_host_cpu_features().keys() - machine.features
+    is_native = machine.triple == llvm.get_process_triple()
+    absent = llvm.get_host_cpu_features().keys() - machine.features if is_native else set()
     features = [f"-{name}" for name in sorted(absent)]
     features += [f"+{name}" for name in sorted(machine.features)]
     return llvm.Target.from_triple(machine.triple).create_target_machine(

@@ -10,6 +10,7 @@ from cpu_cuda.support import ints, random_ints, run
 
 import jitkit as jk
 
+COMPARISONS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 PATTERNS = [
     "i",
     "n - 1 - i",
@@ -70,6 +71,27 @@ def test_an_index_that_wraps_within_a_warp(device):
     np.testing.assert_array_equal(out[:64], i.astype(np.int32).astype(np.int64) * 3)
     np.testing.assert_array_equal(out[64:128], (i + 2**31) % 2**32 * 3)
     np.testing.assert_array_equal(out[128 + i % 256], i)
+
+
+@pytest.mark.parametrize("block", [(32, 1), (16, 6)])
+def test_indices_compare_with_every_bound(device, block):
+    pairs = [("int", "threadIdx.x - 32"), ("unsigned", "threadIdx.y"), ("long", "t + start")]
+    tests = [f"({type})({index}) {op} ({type})n" for type, index in pairs for op in COMPARISONS]
+    tests += [f"(int)n {op} (int)(t + 0x7ffffff0)" for op in COMPARISONS]
+    stores = "".join(f"if ({test}) out[{k}][blockIdx.x][t] = 1;" for k, test in enumerate(tests))
+    source = f"""__global__ void k(const long* bounds, int (*out)[140][{np.prod(block)}]) {{
+        unsigned t = threadIdx.y * blockDim.x + threadIdx.x;
+        long n = bounds[blockIdx.x], start = (long)gridDim.y << 6;
+        {stores}
+    }}"""
+    bounds = np.array([*range(-35, 100), 2**31 - 1, 2**31 - 9, -(2**31), 2**31 + 4, 2**40])
+    out, t = ints(len(tests), 140, np.prod(block)), np.arange(np.prod(block))
+    run(source, bounds, out, device=device, grid=140, block=block)
+    n = bounds[:, None]
+    sides = [(t % block[0] - 32, n.astype(np.int32)), (t // block[0], n.astype(np.uint32))]
+    sides += [(t + 64, n), (n.astype(np.int32), (t + 0x7FFFFFF0).astype(np.int32))]
+    expected = [compare(*pair) for pair in sides for compare in COMPARISONS.values()]
+    np.testing.assert_array_equal(out, expected)
 
 
 def test_one_function_reads_every_space(device):

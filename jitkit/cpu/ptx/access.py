@@ -191,7 +191,7 @@ class Access:
 
     def _prefetch_after(self, pointer: Value, size: int) -> None:
         """Later warps and blocks usually want what follows."""
-        for offset in range(2 * size, 3 * size, _CACHE_LINE) if size >= _CACHE_LINE else ():
+        for offset in range(3 * size, 4 * size, _CACHE_LINE) if size >= _CACHE_LINE else ():
             read, keep, data = (constant(I32, code) for code in (0, 3, 1))
             ahead = self._fn.offset(pointer, offset)
             self._fn.call(VOID, "llvm.prefetch.p0", ahead, read, keep, data)

@@ -1,6 +1,7 @@
 """Lowers a kernel, or a device function, with everything that it calls."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from jitkit.cpu import abi
 from jitkit.cpu.emit import I32, PTR, VOID, Function, Module, Type, Value, constant
@@ -67,7 +68,10 @@ class DeviceFunction:
         context = Context(launch, null, null, stack_floor(fn), zero, zero, zero, zero)
         integers = [lanes.as_bits(fn, argument) for argument in arguments]
         widths = [register.bits for register in self._body.results]
-        with functions.passing(fn, integers, widths) as (buffers, results):
+        with functions.passing(fn, partial(lanes.buffer, fn), integers, widths) as (
+            buffers,
+            results,
+        ):
             fn.call(VOID, self._name, *context, mask, *buffers)
         return results
 

@@ -62,11 +62,16 @@ class Registers:
     def _blend(self, new: Value, old: Value) -> Value:
         """Takes the active lanes from `new`."""
         fn, mask = self._fn, self._warp.mask
-        if new.type.bits > 1:
-            return fn.select(lanes.to_flags(fn, mask), new, old)
-        new, old = lanes.to_mask(fn, new), lanes.to_mask(fn, old)
-        changes = fn.binary("and", fn.binary("xor", new, old), mask)
-        return lanes.to_flags(fn, fn.binary("xor", old, changes))
+        if new.type.bits == 1:
+            new, old = lanes.to_mask(fn, new), lanes.to_mask(fn, old)
+            changes = fn.binary("and", fn.binary("xor", new, old), mask)
+            return lanes.to_flags(fn, fn.binary("xor", old, changes))
+        # Usually all lanes are active, and turning a mask into vectors costs more than a branch.
+        result = fn.variable(new.type)
+        fn.store(new, result)
+        with fn.when(fn.compare("ne", mask, lanes.FULL)):
+            fn.store(fn.select(lanes.to_flags(fn, mask), new, old), result)
+        return fn.load(new.type, result)
 
     def keep_in(self, frame: Frame, registers: Set[Register]) -> None:
         """Gives these registers slots that outlive the function."""

@@ -51,6 +51,11 @@ class Shape(NamedTuple):
         return self.groups == 1 and self.is_flat
 
     @property
+    def is_carry_free(self) -> bool:
+        """Whether the lanes of each group differ in their known low bits only."""
+        return self.wrap is None and self.offsets == relative(self.low, self.groups)
+
+    @property
     def constant(self) -> int | None:
         return self.low[0] if self.known == EXACT and self.low == (self.low[0],) * WARP else None
 

@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from jitkit.cpu.emit import PTR, Module, Value
+from jitkit.cpu.emit import I32, PTR, Module, Value, constant
 from jitkit.cpu.ptx import shapes, syntax
 from jitkit.cpu.ptx.calls import Body, Preparer
 from jitkit.cpu.ptx.parser import Unit
@@ -74,6 +74,7 @@ class Symbols:
         """The names of the shared pieces of code that rules have defined so far."""
         self._prefix = f"ptx{len(module.functions)}."
         self._preparer = Preparer(unit)
+        self._tables: dict[tuple[int, ...], str] = {}
         self._variables: dict[Variable, None] = {}
         self._collect(_mentioned(root))
         self.params = Layout(root.kernel_params)
@@ -112,6 +113,14 @@ class Symbols:
             align = max(variable.align, 16)
             self.module.globals[name] = f"{name} = internal {kind} {data}, align {align}"
         return Value(PTR, name)
+
+    def table(self, words: tuple[int, ...]) -> Value:
+        """A constant array of 32-bit words."""
+        if words not in self._tables:
+            name = self._tables[words] = f"@{self.link_name(f'table.{len(self._tables)}')}"
+            items = ", ".join(str(constant(I32, word)) for word in words)
+            self.module.globals[name] = f"{name} = private constant [{len(words)} x i32] [{items}]"
+        return Value(PTR, self._tables[words])
 
     def _collect(self, operands: Iterable[Operand]) -> None:
         pending = list(operands)

@@ -47,11 +47,6 @@ def _resize(a: Shape, bits: int) -> Shape | None:
     return make(bits, a.groups, a.offsets, a.known, a.low, a.wrap)
 
 
-def _is_carry_free(a: Shape) -> bool:
-    """Whether the lanes of each group differ in their known low bits only."""
-    return a.wrap is None and a.offsets == shapes.relative(a.low, a.groups)
-
-
 def _widen(source: Shape, type: str, bits: int) -> Shape | None:
     narrow = bits_of(type)
     a = _resize(source, narrow)
@@ -60,7 +55,7 @@ def _widen(source: Shape, type: str, bits: int) -> Shape | None:
     if a.known == EXACT:
         low = [shapes.signed(value, narrow) if type[0] == "s" else value for value in a.low]
         return make(bits, a.groups, shapes.relative(low, a.groups), EXACT, low)
-    if _is_carry_free(a):
+    if a.is_carry_free:
         return a
     return a._replace(wrap=make_wrap(a.offsets, 1)) if narrow == 32 else None
 
@@ -100,7 +95,7 @@ def _multiply(opcode: Opcode, bits: int, a: Shape, b: Shape) -> Shape | None:
 
 def _on_low_bits(a: Shape, bits: int, known: int, function: Callable[[int], int]) -> Shape | None:
     """For a function that never carries from the known bits into the others."""
-    if not _is_carry_free(a):
+    if not a.is_carry_free:
         return None
     low = [function(value) for value in a.low]
     return make(bits, a.groups, shapes.relative(low, a.groups), known, low)
@@ -152,7 +147,7 @@ def _compare(opcode: Opcode, a: Shape, b: Shape) -> Shape | None:
     swapped = a.is_flat
     if swapped:
         a, b = b, a
-    if not (b.is_flat and _is_carry_free(a)) or opcode.has("eq", "ne"):
+    if not (b.is_flat and a.is_carry_free) or opcode.has("eq", "ne"):
         return None
     firsts = map(operator.sub, a.low, a.offsets)
     window = max(map(operator.xor, a.low, firsts)).bit_length()

@@ -1,10 +1,13 @@
 """Comparisons and selections."""
 
 from jitkit.cpu import floats
-from jitkit.cpu.emit import Value, constant
+from jitkit.cpu.emit import I32, Value, constant
 from jitkit.cpu.ptx import lanes
 from jitkit.cpu.ptx.rules import bits, numbers
 from jitkit.cpu.ptx.rules.table import HALVES, WORDS, Op, Result, pure
+from jitkit.cpu.ptx.shapes import Shape
+from jitkit.cpu.ptx.syntax import WARP
+from jitkit.cpu.ptx.warp import invariant_load
 
 _ORDERS = ("lt", "le", "gt", "ge")
 _EQUALITIES = {"eq": "eq", "ne": "ne"}
@@ -19,6 +22,8 @@ _MODIFIERS = " ".join([*_UNSIGNED, *_FLOAT, *_COMBINATIONS, "ftz"])
 
 def _compare(op: Op) -> list[Value]:
     """One result, or two for packed halves."""
+    if counted := _count_lanes(op):
+        return [counted]
     if numbers.is_float(op.type):
         predicates, pairs = _FLOAT, list(zip(numbers.read(op, 0), numbers.read(op, 1), strict=True))
     else:
@@ -27,6 +32,47 @@ def _compare(op: Op) -> list[Value]:
     if name is None:
         raise ValueError(f"that is no comparison of {op.type}")
     return [op.fn.compare(predicates[name], a, b) for a, b in pairs]
+
+
+def _count_lanes(op: Op) -> Value | None:
+    """Compares a rising index with a bound in scalars: their distance picks a mask from a table."""
+    fn, order = op.fn, op.choice(*_ORDERS)
+    if order is None or op.lane is not None or numbers.is_float(op.type):
+        return None
+    groups = max(operand.shape.groups for operand in op.operands[:2])
+    shapes = [operand.shape.split(groups) for operand in op.operands[:2]]
+    index = int(shapes[0].is_flat)
+    rising, bound = shapes[index], shapes[1 - index]
+    if not (bound.is_flat and _rises_gently(rising, op.bits)):
+        return None
+    is_below = order.startswith("l") != bool(index)
+    includes_bound = order.endswith("e") == is_below
+    mask = constant(I32, 0)
+    for leader in rising.leaders:
+        first, limit = (op.in_lane(leader).get(i) for i in (index, 1 - index))
+        any_below = fn.compare(
+            op.by_sign("s", "u") + ("le" if includes_bound else "lt"), first, limit
+        )
+        distance = fn.intrinsic("umin", fn.binary("sub", limit, first), constant(first.type, WARP))
+        table = _masks_below(op, rising, leader, includes_bound)
+        entry = invariant_load(fn, I32, fn.offset(table, distance, I32))
+        mask = fn.binary("or", mask, fn.select(any_below, entry, 0))
+    return lanes.to_flags(fn, mask if is_below else fn.binary("xor", mask, -1))
+
+
+def _rises_gently(shape: Shape, bits: int) -> bool:
+    """Whether no lane is below its group's first, far above it, or past a wrap."""
+    is_near = min(shape.offsets) >= 0 and max(shape.offsets) < WARP
+    shares_sign = max(shape.low) < 1 << (bits - 1)
+    return not shape.is_varying and is_near and shape.is_carry_free and shares_sign
+
+
+def _masks_below(op: Op, shape: Shape, leader: int, includes_bound: bool) -> Value:
+    """For each distance, the lanes of one group whose offset is below it."""
+    group = range(leader, leader + WARP // shape.groups)
+    distances = range(includes_bound, WARP + 1 + includes_bound)
+    masks = [sum(1 << lane for lane in group if shape.offsets[lane] < d) for d in distances]
+    return op.warp.symbols.table(tuple(masks))
 
 
 def _combine(op: Op, flags: list[Value]) -> list[Value]:

@@ -27,10 +27,14 @@ def write_slot(fn: Function, buffer: Value, index: int, value: Value) -> None:
 
 @contextmanager
 def passing(
-    fn: Function, arguments: Sequence[Value], result_widths: Sequence[int]
+    fn: Function,
+    allocate: Callable[[int], Value],
+    arguments: Sequence[Value],
+    result_widths: Sequence[int],
 ) -> Iterator[tuple[list[Value], list[Value]]]:
     """Yields the two buffers, and a list that holds the results afterwards."""
-    buffers = [lanes.buffer(fn, len(items) * _SLOT_BYTES) for items in (arguments, result_widths)]
+    memory = allocate((len(arguments) + len(result_widths)) * _SLOT_BYTES)
+    buffers = [memory, fn.offset(memory, len(arguments) * _SLOT_BYTES)]
     for index, argument in enumerate(arguments):
         write_slot(fn, buffers[0], index, argument)
     results: list[Value] = []
@@ -51,7 +55,7 @@ def _call(op: Op) -> Result:
         warp.fail(op.instruction.place, "the stack overflowed")
     arguments = [operand.vector(fn) for operand in op.operands[1:]]
     widths = [register.bits for register in registers_in(op.instruction.outputs)]
-    with passing(fn, arguments, widths) as (buffers, results):
+    with passing(fn, warp.scratch, arguments, widths) as (buffers, results):
         if name is None:
             _call_each_target(op, buffers)
         else:

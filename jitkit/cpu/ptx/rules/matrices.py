@@ -6,15 +6,18 @@ lanes form 8 rows of 4, and each lane holds runs of consecutive elements of its 
 
 import functools
 import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from jitkit.cpu.emit import I16, I64, Function, Type, Value, constant, vector
+from jitkit.cpu.emit import I16, I64, Function, Value, constant, vector
 from jitkit.cpu.ptx import held, lanes
 from jitkit.cpu.ptx.access import Access
 from jitkit.cpu.ptx.rules import bits, integers, numbers
-from jitkit.cpu.ptx.rules.table import Op, Result, effect
-from jitkit.cpu.ptx.syntax import WARP, bits_of
-from jitkit.cpu.ptx.warp import unlikely
+from jitkit.cpu.ptx.rules.functions import passing, read_slot, write_slot
+from jitkit.cpu.ptx.rules.table import Lowering, Op, Result, effect
+from jitkit.cpu.ptx.syntax import WARP, Immediate, Register, bits_of
+from jitkit.cpu.ptx.warp import Warp, unlikely
 
 _TYPES = "f16 bf16 tf32 f32 f64 s8 u8 s4 u4 b1 s32"
 _COMMON = "sync aligned row col m8n8k4 m8n8k32 m8n8k128"
@@ -69,9 +72,46 @@ def _fragment(op: Op, role: str, type: str) -> Fragment:
     return fragment
 
 
-def _require_whole_warp(op: Op) -> None:
-    with op.fn.when(unlikely(op.fn, op.fn.compare("ne", op.warp.mask, lanes.FULL))):
-        op.warp.fail(op.instruction.place, f"{op.name} was reached without the rest of the warp")
+def _outlined(lower: Callable[[Op], Sequence[Value]]) -> Lowering:
+    """Makes a rule a subroutine, since its code is long and kernels unroll many uses of it."""
+
+    def call(op: Op) -> Result:
+        fn, warp = op.fn, op.warp
+        with fn.when(unlikely(fn, fn.compare("ne", warp.mask, lanes.FULL))):
+            warp.fail(op.instruction.place, f"{op.name} was reached without the rest of the warp")
+        word = 64 if "f64" in op.opcode.types else 32
+        arguments = [_argument(op, index, word) for index in range(len(op.operands))]
+        widths = tuple(argument.type.bits for argument in arguments)
+        define = functools.partial(_define, op=op, widths=widths, lower=lower)
+        with passing(fn, warp.scratch, arguments, [word] * len(op.instruction.outputs)) as (
+            buffers,
+            results,
+        ):
+            warp.call_subroutine((op.opcode, widths), define, *warp.context, warp.mask, *buffers)
+        return results
+
+    return call
+
+
+def _argument(op: Op, index: int, word: int) -> Value:
+    is_literal = isinstance(op.instruction.inputs[index], Immediate)
+    return op.get(index, f"b{word}") if is_literal else op.operands[index].vector(op.fn)
+
+
+def _define(
+    fn: Function, op: Op, widths: Sequence[int], lower: Callable[[Op], Sequence[Value]]
+) -> None:
+    warp = Warp(fn, op.warp.symbols, op.warp.machine)
+    warp.mask = lanes.FULL
+    arguments, results = warp.extra_params
+    operands = [held.varying(read_slot(fn, arguments, *slot)) for slot in enumerate(widths)]
+    instruction = replace(op.instruction, inputs=[Register("", width) for width in widths])
+    values = lower(Op(warp, instruction, operands))
+    if len(values) != len(instruction.outputs):
+        raise ValueError("its results do not fit its shape")
+    for index, value in enumerate(values):
+        write_slot(fn, results, index, value)
+    fn.do("ret void")
 
 
 def _elements(op: Op, fragment: Fragment, first: int) -> list[Value]:
@@ -97,7 +137,8 @@ def _elements(op: Op, fragment: Fragment, first: int) -> list[Value]:
 
 @effect("wmma", _TYPES, f"mma {_WMMA} {_ARITHMETIC}")
 @effect("mma", _TYPES, f"{_MMA} {_ARITHMETIC}")
-def _multiply(op: Op) -> Result:
+@_outlined
+def _multiply(op: Op) -> list[Value]:
     fn, types = op.fn, op.opcode.types
     d_type, a_type, b_type, c_type = (
         types if len(types) == 4 else (types[0], "f16", "f16", types[1])
@@ -111,10 +152,9 @@ def _multiply(op: Op) -> Result:
     )
     if len(op.operands) != a_count + b_count + c.registers:
         raise ValueError("its operands do not fit its shape")
-    _require_whole_warp(op)
     addends = _elements(op, c, a_count + b_count)
     start = [constant(x.type, 0) for x in addends] if op.has("satfinite") else addends
-    totals = _call_product(op, a, b, c, [*start, *_elements(op, a, 0), *_elements(op, b, a_count)])
+    totals = _product(op, a, b, c, [*start, *_elements(op, a, 0), *_elements(op, b, a_count)])
     if op.has("satfinite"):
         return [fn.intrinsic("sadd.sat", *pair) for pair in zip(totals, addends, strict=True)]
     if d_type == "f16":
@@ -122,27 +162,11 @@ def _multiply(op: Op) -> Result:
     return totals
 
 
-def _call_product(
-    op: Op, a: Fragment, b: Fragment, c: Fragment, values: list[Value]
-) -> list[Value]:
-    """The product is a function of its own, since kernels unroll many of them."""
-    fn, type, logic = op.fn, values[0].type, op.choice("xor", "and")
+def _product(op: Op, a: Fragment, b: Fragment, c: Fragment, values: list[Value]) -> list[Value]:
+    """`values` holds the elements of C, A and B in turn."""
+    fn, logic = op.fn, op.choice("xor", "and")
     if a.type == "b1":
         a, b = (x._replace(columns=x.columns // 32, run=1) for x in (a, b))
-    memory = op.warp.scratch(len(values) * WARP * type.bits // 8)
-    for index, value in enumerate(values):
-        fn.store(value, fn.offset(memory, index, type))
-    define = functools.partial(_define_product, a=a, b=b, c=c, type=type, logic=logic)
-    op.warp.call_subroutine((a, b, c, logic), define, memory)
-    return [fn.load(type, fn.offset(memory, index, type)) for index in range(c.elements)]
-
-
-def _define_product(
-    fn: Function, a: Fragment, b: Fragment, c: Fragment, type: Type, logic: str | None
-) -> None:
-    """Memory holds the elements of C, A and B in turn. The result replaces C."""
-    slots = [fn.offset(fn.params[0], i, type) for i in range(c.elements + a.elements + b.elements)]
-    values = [fn.load(type, slot) for slot in slots]
 
     @functools.cache
     def factor(first: int, fragment: Fragment, rows: tuple[int, ...], k: int) -> Value:
@@ -154,9 +178,7 @@ def _define_product(
             rows, columns = zip(*(c.position(element, lane) for lane in range(WARP)), strict=True)
             x, y = factor(c.elements, a, rows, k), factor(c.elements + a.elements, b, columns, k)
             values[element] = _accumulate(fn, x, y, values[element], logic)
-    for element in range(c.elements):
-        fn.store(values[element], slots[element])
-    fn.do("ret void")
+    return values[: c.elements]
 
 
 def _accumulate(fn: Function, x: Value, y: Value, total: Value, logic: str | None) -> Value:
@@ -200,22 +222,22 @@ def _tile_addresses(op: Op, role: str, stride_index: int) -> tuple[int, list[lis
 
 
 @effect("wmma", _TYPES, f"load a b c global shared {_WMMA}")
-def _load_tile(op: Op) -> Result:
-    _require_whole_warp(op)
+@_outlined
+def _load_tile(op: Op) -> list[Value]:
     width, registers = _tile_addresses(op, op.choice("a", "b") or "c", 1)
     words = [bits.join(op.fn, [_load(op, at, width) for at in pieces]) for pieces in registers]
     return words * (len(op.instruction.outputs) // len(words))
 
 
 @effect("wmma", _TYPES, f"store d global shared {_WMMA}")
-def _store_tile(op: Op) -> Result:
-    _require_whole_warp(op)
+@_outlined
+def _store_tile(op: Op) -> list[Value]:
     width, registers = _tile_addresses(op, "d", 1 + _fragment(op, "d", op.type).registers)
     for index, pieces in enumerate(registers, 1):
         values = bits.split(op.fn, op.get(index, f"b{width * len(pieces)}"), len(pieces))
         for addresses, value in zip(pieces, values, strict=True):
             _access(op, addresses, width).store([held.varying(value)])
-    return None
+    return []
 
 
 def _transposed(fn: Function, words: Value) -> Value:
@@ -226,9 +248,9 @@ def _transposed(fn: Function, words: Value) -> Value:
 
 
 @effect("ldmatrix", "b16", "sync aligned m8n8 x1 x2 x4 trans shared")
-def _load_matrices(op: Op) -> Result:
+@_outlined
+def _load_matrices(op: Op) -> list[Value]:
     """Each lane gives the address of one row, and gets one word of a row."""
-    _require_whole_warp(op)
     fn, rows = op.fn, op.get(0, "u32" if op.has("shared") else "u64")
     within = vector(rows.type.scalar, [4 * (lane % 4) for lane in range(WARP)])
     matrices = []
@@ -240,6 +262,6 @@ def _load_matrices(op: Op) -> Result:
 
 
 @effect("movmatrix", "b16", "sync aligned m8n8 trans")
-def _transpose(op: Op) -> Result:
-    _require_whole_warp(op)
-    return _transposed(op.fn, op.get(0, "b32"))
+@_outlined
+def _transpose(op: Op) -> list[Value]:
+    return [_transposed(op.fn, op.get(0, "b32"))]

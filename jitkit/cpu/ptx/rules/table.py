@@ -29,7 +29,7 @@ class Op:
     def __init__(
         self, warp: Warp, instruction: Instruction, operands: list[Held], lane: int | None = None
     ) -> None:
-        self.warp, self.instruction, self.operands, self._lane = warp, instruction, operands, lane
+        self.warp, self.instruction, self.operands, self.lane = warp, instruction, operands, lane
         self.fn, self.opcode = warp.fn, instruction.opcode
         self.name, self.has, self.choice = self.opcode.name, self.opcode.has, self.opcode.choice
 
@@ -55,11 +55,11 @@ class Op:
         if isinstance(source, Immediate):
             value = self.number(lanes.integer(bits_of(type)), symbols.encode(source, type))
         else:
-            value = operand.vector(fn) if self._lane is None else operand.at(fn, self._lane)
+            value = operand.vector(fn) if self.lane is None else operand.at(fn, self.lane)
         return fn.cast("bitcast", lanes.resize(fn, value, bits_of(type)), lanes.llvm_type(type))
 
     def number(self, scalar: Type, number: float) -> Value:
-        return constant(scalar.times(WARP if self._lane is None else 0), number)
+        return constant(scalar.times(WARP if self.lane is None else 0), number)
 
     def all(self, count: int) -> list[Value]:
         if len(self.operands) != count:
