@@ -198,14 +198,16 @@ def test_cooperative_groups_and_grid_sync(device):
             grid.sync();
         }
         auto tile = cg::tiled_partition<16>(cg::this_thread_block());
-        sums[i] = cg::reduce(tile, x[i], cg::plus<int>());
+        auto wide = cg::tiled_partition<64>(cg::this_thread_block());
+        sums[i] = cg::reduce(tile, x[i], cg::plus<int>()) + wide.shfl(x[i], 40);
         ranks[i] = cg::binary_partition(tile, i % 4 == 0).thread_rank();
     }"""
     x, sums, ranks = random_ints(7 * 64), ints(7 * 64), ints(7 * 64)
     expected = np.roll(x, -300) + 3
     run(source, x, sums, ranks, device=device, grid=7, block=64, cooperative=True)
     np.testing.assert_array_equal(x, expected)
-    np.testing.assert_array_equal(sums, expected.reshape(-1, 16).sum(1).repeat(16))
+    tile_sums = expected.reshape(-1, 16).sum(1).repeat(16)
+    np.testing.assert_array_equal(sums, tile_sums + expected[40::64].repeat(64))
     assert ranks.tolist() == [i - i // 4 - 1 if i % 4 else i // 4 for i in range(16)] * 28
 
 

@@ -123,6 +123,26 @@ def test_one_function_reads_every_space(device):
     ]
 
 
+def test_a_local_array_is_read_at_every_width(device):
+    source = """__global__ void k(const int* x, long (*out)[45], int n) {
+        union { int words[12]; signed char bytes[48]; short halves[24]; long2 pairs[3]; } local;
+        int t = threadIdx.x;
+        for (int i = 0; i < n; ++i) local.words[i] = x[12 * t + i];
+        local.bytes[t] = -3;
+        __syncthreads();
+        out[0][t] = local.bytes[n + 1] + local.halves[t % 24];
+        long2 pair = local.pairs[t % 3];
+        out[1][t] = pair.x ^ pair.y;
+    }"""
+    x, out, t = random_ints(45, 12, high=2**31), np.zeros((2, 45), np.int64), np.arange(45)
+    run(source, x, out, 12, device=device, block=45)
+    x.view(np.int8)[t, t] = -3
+    np.testing.assert_array_equal(out[0] - x.view(np.int8)[:, 13], x.view(np.int16)[t, t % 24])
+    np.testing.assert_array_equal(
+        out[1], np.bitwise_xor(*x.view(np.int64).reshape(45, 3, 2)[t, t % 3].T)
+    )
+
+
 def test_device_variables_last_from_launch_to_launch(device):
     kernel = jk.from_source(
         "__device__ int calls = 5; __global__ void k(int* out) { *out = ++calls; }", "k"

@@ -8,6 +8,7 @@ another thread is inlined into it.
 from dataclasses import dataclass
 
 from jitkit.cpu.ptx import waits
+from jitkit.cpu.ptx.interleaving import interleave_locals
 from jitkit.cpu.ptx.parser import Unit
 from jitkit.cpu.ptx.syntax import (
     Address,
@@ -47,14 +48,16 @@ class Preparer:
     def kernel(self, name: str) -> Body:
         routine = self._unit.routine(name)
         params = [param for param in routine.params if isinstance(param, Variable)]
-        statements = _Words(params).rewrite(routine.body)
+        statements = interleave_locals(_Words(params).rewrite(routine.body))
         return Body([], [], self._inline(statements, {name}), params, is_kernel=True)
 
     def function(self, name: str) -> Body:
         routine = self._unit.routine(name)
         words = _Words([])
         results, params = words.flatten(routine.results), words.flatten(routine.params)
-        return Body(results, params, words.rewrite(routine.body), [], is_kernel=False)
+        return Body(
+            results, params, interleave_locals(words.rewrite(routine.body)), [], is_kernel=False
+        )
 
     def _inline(self, statements: list[Statement], active: set[str]) -> list[Statement]:
         result: list[Statement] = []

@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 from jitkit.cpu import abi
-from jitkit.cpu.emit import I1, I32, I64, PTR, VOID, Function, Value, constant
+from jitkit.cpu.emit import I1, I8, I32, I64, PTR, VOID, Function, Value, constant
 from jitkit.cpu.ptx import lanes
 from jitkit.cpu.ptx.parking import FINISHED, FIRST_PAUSE, START, Parking
 from jitkit.cpu.ptx.symbols import Symbols, align_up
-from jitkit.cpu.ptx.syntax import WARP
+from jitkit.cpu.ptx.syntax import RESERVED_SHARED, WARP
 from jitkit.cpu.ptx.warp import Context, Frame, launch_field, return_if_stopped, stack_floor
 
 _WARPS_IN_A_BATCH = 256
@@ -53,12 +53,20 @@ class Entry:
 
     def _batch_size(self) -> int:
         symbols = self._symbols
-        if not self._parking.pauses or symbols.has_dynamic_shared:
+        if not self._parking.pauses or symbols.has_dynamic_shared or symbols.uses(RESERVED_SHARED):
             return 1
         size = symbols.warps * self._frame_size + symbols.static_shared
         return max(1, min(_WARPS_IN_A_BATCH // symbols.warps, _BYTES_IN_A_BATCH // size))
 
+    def _clear_reserved(self, block: _Resident) -> None:
+        if self._symbols.uses(RESERVED_SHARED):
+            start = self._fn.offset(
+                block.context.shared, self._symbols.shape_of(RESERVED_SHARED).low[0]
+            )
+            self._fn.store(constant(I8.times(RESERVED_SHARED.size), 0), start)
+
     def _run_block(self, block: _Resident) -> None:
+        self._clear_reserved(block)
         if self._parking.needs_scheduler:
             self._run_scheduled(block)
         elif self._parking.points:

@@ -10,6 +10,7 @@ from jitkit.cpu.ptx.symbols import AXES
 from jitkit.cpu.ptx.syntax import WARP, Name, Variable
 from jitkit.cpu.ptx.warp import Warp, invariant_load, launch_field
 
+_CLOCKS = {"%clock", "%clock64", "%clock_hi", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi"}
 _LANE_MASKS: dict[str, Callable[[int], int]] = {
     "%lanemask_eq": lambda bit: bit,
     "%lanemask_lt": lambda bit: bit - 1,
@@ -55,8 +56,8 @@ def _named(warp: Warp, name: str, lane: Value) -> Value:
         return lane
     if name in _LANE_MASKS:
         return vector(I32, [_LANE_MASKS[name](1 << index) for index in range(WARP)])
-    if name in ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"):
-        return warp.fn.call(I64, "jitkit_nanoseconds")
+    if name in _CLOCKS:
+        return warp.fn.binary("lshr", warp.fn.call(I64, "jitkit_nanoseconds"), 32 * ("_hi" in name))
     if name in ("%smid", "%nsmid"):
         return constant(I32, name == "%nsmid")
     _require_launch(warp, name)

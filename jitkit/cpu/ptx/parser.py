@@ -41,7 +41,7 @@ class Unit:
     def __init__(self, text: str) -> None:
         self.files = dict(_FILE.findall(text))
         self.tokens = [token for token in _TOKEN.findall(text) if token]
-        self.variables: dict[str, Operand] = {}
+        self.variables: dict[str, Operand] = {syntax.RESERVED_SHARED.name: syntax.RESERVED_SHARED}
         self.definitions: dict[str, int] = {}
         _Parser(self, 0).read_unit()
 

@@ -90,10 +90,13 @@ class Symbols:
         if isinstance(operand, Variable) and operand.space == "shared":
             return shapes.constant(self._shared_offsets[operand.name, operand.size])
         if isinstance(operand, Variable) and operand.space == "local":
-            stride = align_up(operand.size, operand.align)
+            stride = 4 if operand.is_interleaved else align_up(operand.size, operand.align)
             offsets = tuple(range(0, WARP * stride, stride))
-            return Shape(1, offsets, min(operand.align, 64).bit_length() - 1)
+            return Shape(1, offsets, min(operand.align, stride, 64).bit_length() - 1)
         return self._special_shape(operand.text) if isinstance(operand, Name) else UNIFORM
+
+    def uses(self, variable: Variable) -> bool:
+        return variable in self._variables
 
     def thread_axis(self, axis: str) -> tuple[int, int | None]:
         """The divisor and modulus that turn a thread's number into its index."""

@@ -49,6 +49,7 @@ class Variable:
     size: int
     align: int
     is_extern: bool = False
+    is_interleaved: bool = False
     initial: list["Operand"] = field(default_factory=list)
 
 
@@ -99,6 +100,8 @@ Operand: TypeAlias = (
 )
 
 CARRY = Register("%carry", 1)
+# Where cooperative groups syncs tiles of several warps. It expects zeros when a block starts.
+RESERVED_SHARED = Variable("%reserved_smem_offset_1", "shared", "b8", 288, 16)
 
 
 class Opcode(NamedTuple):

@@ -120,7 +120,7 @@ class Warp:
 
     def local(self, variable: Variable) -> Value:
         """The first lane's copy of a local variable. The other lanes' follow it."""
-        size = WARP * align_up(variable.size, variable.align)
+        size = WARP * align_up(variable.size, max(variable.align, 4))
         if self.frame:
             return self.frame.local(variable, size)
         if variable not in self._locals:
