@@ -67,18 +67,22 @@ def test_a_failure_ends_programs_that_are_spinning():
         kernel[(4096,)](torch.zeros(1))
 
 
-def test_what_is_unsupported_names_the_op_and_the_line():
+@pytest.mark.parametrize(
+    ("assembly", "reason"),
+    [("nonsense.b32 $0, $1;", "nonsense"), ("shfl.sync.bfly.b32 $0, $1, 1, 31, -1;", "shfl")],
+)
+def test_what_is_unsupported_names_the_op_and_the_line(assembly, reason):
     @triton.jit
-    def sample(x):
-        return tl.inline_asm_elementwise("tex.nonsense $0, $1;", "=r,r", [x], tl.int32, True, 1)
+    def helper(x, ASSEMBLY: tl.constexpr):
+        return tl.inline_asm_elementwise(ASSEMBLY, "=r,r", [x], tl.int32, True, 1)
 
     @jk.kernel
-    def kernel(x):
-        tl.store(x, sample(tl.load(x)))
+    def kernel(x, ASSEMBLY: tl.constexpr):
+        tl.store(x, helper(tl.load(x), ASSEMBLY))
 
-    place = re.escape(f"{__file__}:{line_of(sample.fn, 'nonsense')}")
-    with pytest.raises(jk.UnsupportedError, match=f"(?s){place}.*tt.elementwise_inline_asm.*tex"):
-        kernel[(1,)](torch.zeros(1, dtype=torch.int32))
+    place = re.escape(f"{__file__}:{line_of(helper.fn, 'inline_asm')}")
+    with pytest.raises(jk.UnsupportedError, match=f"{place}.*tt.elementwise_inline_asm.*{reason}"):
+        kernel[(1,)](torch.zeros(1, dtype=torch.int32), assembly)
 
 
 @pytest.mark.parametrize("transposed", [False, True])

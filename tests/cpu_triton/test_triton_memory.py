@@ -10,6 +10,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import jitkit as jk
 
@@ -236,3 +237,14 @@ def test_a_library_may_pass_its_own_view_of_a_tensor(device):
     )
     scaled_copy[(1,)](view, out, 32, BLOCK=32)
     assert torch.equal(out, x[8:] * 2)
+
+
+def test_descriptors_made_on_the_host():
+    @jk.kernel
+    def kernel(source, rows, out):
+        i, j = tl.arange(0, 8), tl.arange(0, 16)
+        tl.store(out + i[:, None] * 16 + j[None, :], source.gather(tl.load(rows + i), 16))
+
+    x, rows, out = torch.randn(20, 28), torch.randint(20, (8,)).int(), torch.empty(8, 16)
+    kernel[(1,)](TensorDescriptor.from_tensor(x, [1, 16]), rows, out)
+    assert torch.equal(out, torch.nn.functional.pad(x[rows, 16:], (0, 4)))

@@ -18,6 +18,7 @@ _C_TYPES = {I32: "int", I64: "long long", F32: "float", F64: "double"}
 _REGISTERS = {"b": I1, "c": I16, "h": I16, "r": I32, "f": I32, "l": I64, "d": I64, "n": I32}
 _OPERAND = re.compile(r"\$(?:(\$)|(\d+)|\{(\d+)\}|\{:uid\})")
 
+_ACROSS_THREADS = re.compile(r"\b(shfl|vote|match|redux|activemask|w?mma|\w+matrix)(?=\.)|%lane\w+")
 # Launches never overlap here, so there is nothing to wait for.
 _LAUNCH_ORDERING = re.compile(r"griddepcontrol\.\w+\s*;")
 
@@ -94,14 +95,15 @@ class Assembly:
 
     def __init__(self, cx: Lowering, op: mlir.Op) -> None:
         self.cx, self.pack = cx, op.integer("packed_element")
+        text = op.text("asm_string")
+        if across := _ACROSS_THREADS.search(text):
+            raise NotSupported(f"what {across[0]} gives depends on how a GPU lays out the tile")
         constraints = [each.strip() for each in op.text("constraints").split(",")]
         letters = [each.lstrip("=&") for each in constraints if not each.startswith("~")]
         self.outputs = self._registers(op.results)
         inputs = self._registers(op.operands)
         if len(letters) != len(self.outputs) + len(inputs):
-            raise NotSupported(
-                f"its constraints do not name {len(self.outputs + inputs)} registers"
-            )
+            raise NotSupported("its constraints do not match its operands and results")
         # A digit makes an input the initial value of that output.
         ties = {n: int(letter) for n, letter in enumerate(letters) if letter.isdigit()}
         words = [_REGISTERS.get(letters[ties.get(n, n)]) for n in range(len(letters))]
@@ -113,7 +115,7 @@ class Assembly:
         if len(self.words) != len(letters):
             raise NotSupported(f"the constraints {op.text('constraints')!r} do not fit its types")
         self.input_counts = [count for _, count in inputs]
-        self.function = _lowered(cx, self._source(op.text("asm_string"), ties), str)
+        self.function = _lowered(cx, self._source(text, ties), str)
 
     def __call__(self, *elements: Value) -> list[Value]:
         f, rest = self.cx.f, iter(elements)

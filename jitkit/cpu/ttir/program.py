@@ -50,9 +50,8 @@ def _arguments(cx: Lowering) -> list[Tile]:
     for argument in cx.module.kernel.body.arguments:
         type = held_as(argument.type.element)
         offset += -offset % size_of(type)
-        tiles.append(
-            Uniform(f.cast("trunc", f.load(in_memory(type), f.offset(params, offset)), type))
-        )
+        stored = f.load(in_memory(type), f.offset(params, offset))
+        tiles.append(Uniform(f.cast("trunc", stored, type)))
         offset += size_of(type)
     return tiles
 

@@ -30,9 +30,8 @@ class Schedule:
         self._consumers: dict[mlir.Op, frozenset[mlir.Op]] = {}
         for op in reversed(self.start):
             users = (user for result in op.results for user in result.users)
-            fused = frozenset[mlir.Op]().union(
-                *(self._consumers[user] for user in users if op.name in lazy_ops)
-            )
+            consumers = (self._consumers[user] for user in users if op.name in lazy_ops)
+            fused = frozenset[mlir.Op]().union(*consumers)
             self._consumers[op] = fused or frozenset([op])
 
     def last_use(self, value: mlir.Value, block: mlir.Block) -> Time:

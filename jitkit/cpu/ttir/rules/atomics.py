@@ -11,9 +11,7 @@ from jitkit.cpu.ttir.lowering import Lowering, Rule
 from jitkit.cpu.ttir.tiles import Tile, filled, sweep
 from jitkit.cpu.ttir.workspace import size_of
 
-_UPDATES = dict(
-    enumerate(["and", "or", "xor", "add", "fadd", "max", "min", "umax", "umin", "xchg"], start=1)
-)
+_UPDATES = ["and", "or", "xor", "add", "fadd", "max", "min", "umax", "umin", "xchg"]  # From 1.
 
 
 def _each_element(
@@ -64,7 +62,7 @@ def _add_narrow(cx: Lowering, format: floats.Format, address: Value, addend: Val
 
 
 def _update(cx: Lowering, op: mlir.Op) -> Tile | None:
-    name, element = _UPDATES[op.integer("atomic_rmw_op")], op.result.type.element
+    name, element = _UPDATES[op.integer("atomic_rmw_op") - 1], op.result.type.element
     is_float = element in NARROW_FLOATS or held_as(element).is_float
     if is_float and name not in ("fadd", "xchg"):
         raise NotSupported(f"there is no atomic {name} of {element}")

@@ -27,27 +27,23 @@ class _AxisWalk:
         self.shape = op.operands[0].type.shape
         self.tiles = [cx.row_major(tile, self.shape) for tile in cx.operands(op)]
         self.results = cx.result_buffers(op)
-        self.width, self.axis = (
-            ix.width_of(self.shape),
-            ix.axis_bits(self.shape, op.integer("axis")),
-        )
+        self.width = ix.width_of(self.shape)
+        self.axis = ix.axis_bits(self.shape, op.integer("axis"))
         self.lane_width = min(lane_width, self.width) if self.combine.is_lanewise else 0
         self.axis_lanes = range(self.axis.start, min(self.axis.stop, self.lane_width))
         self.looped_width = len(self.axis) - len(self.axis_lanes)
         lanes = 1 << self.lane_width if self.lane_width else 0
-        self._carried = [
-            (t.type.times(lanes), cx.f.variable(t.type.times(lanes))) for t in self.tiles
-        ]
+        types = [tile.type.times(lanes) for tile in self.tiles]
+        self._carried = [(type, cx.f.variable(type)) for type in types]
 
     @contextmanager
     def other_axes(self) -> Iterator[tuple[Index, Index]]:
         """The counters below the axis and above it."""
         above = range(max(self.axis.stop, self.lane_width), self.width)
+        below = range(self.lane_width, max(self.axis.start, self.lane_width))
         with (
             ix.loops(self.f, self.shape, above) as high,
-            ix.loops(
-                self.f, self.shape, range(self.lane_width, max(self.axis.start, self.lane_width))
-            ) as low,
+            ix.loops(self.f, self.shape, below) as low,
         ):
             yield low, high
 
@@ -124,9 +120,9 @@ def _scan_lanes(walk: _AxisWalk, values: list[Value], bit: int, *, reverse: bool
     """Joins scanned groups in pairs: the later of each takes in the total of the earlier."""
     f, lanes = walk.f, range(values[0].type.lanes)
     within = sum(1 << lower for lower in range(walk.axis.start, bit))
-    totals = [
-        lane & ~within | 1 << bit if reverse else (lane | within) & ~(1 << bit) for lane in lanes
-    ]
+    # In the direction of the scan, the earlier group's last lane holds its total.
+    last = 1 << bit if reverse else within
+    totals = [lane & ~(within | 1 << bit) | last for lane in lanes]
     combined = walk.combine(*(shuffle(f, value, totals) for value in values), *values)
     is_later = vector(I1, [lane >> bit & 1 != reverse for lane in lanes])
     return [f.select(is_later, new, old) for new, old in zip(combined, values, strict=True)]
