@@ -22,7 +22,7 @@ _ORIGIN = 1 << 16
 
 
 def interleave_locals(statements: list[Statement]) -> list[Statement]:
-    """Local addresses come to count bytes within the one variable that NVRTC declares for a routine."""
+    """NVRTC declares one local variable for a routine. Addresses become positions in that."""
     instructions = [item for item in statements if isinstance(item, Instruction)]
     uses = [item for item in instructions if any(map(_is_local, item.inputs))]
     if len(uses) != 1 or uses[0].opcode.text != "mov.u64" or _escapes(instructions, uses[0]):
@@ -60,8 +60,7 @@ def _escapes(instructions: list[Instruction], start: Instruction) -> bool:
 
     def is_contained(item: Instruction) -> bool:
         if item.opcode.has("local"):
-            address, *values = item.reads or [None]
-            return address in derived and not derived.intersection(values)
+            return bool(derived.intersection(item.reads[:1])) and derived.isdisjoint(item.reads[1:])
         return item.opcode.name in (*_ADDRESS_ARITHMETIC, "setp") or derived.isdisjoint(item.reads)
 
     return not all(map(is_contained, instructions))

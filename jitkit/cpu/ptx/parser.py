@@ -3,7 +3,7 @@
 import math
 import re
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeAlias, TypeVar
 
 from jitkit.cpu.ptx import syntax
@@ -92,14 +92,21 @@ class _Parser:
         self.expect(end)
         return items
 
-    def braced(self) -> Iterator[int]:
-        """Passes to the matching `}`, yielding the positions that no inner braces enclose."""
+    def skip_scope(self) -> list[str]:
+        """Passes the matching `}`, and returns the labels that no inner braces enclose."""
+        labels: list[str] = []
         depth = 1
-        while depth:
-            token = self.take()
-            depth += (token == "{") - (token == "}")
-            if depth == 1:
-                yield self.position - 1
+        for position in range(self.position, len(self.tokens)):
+            if (token := self.tokens[position]) == "{":
+                depth += 1
+            elif token == "}":
+                depth -= 1
+                if not depth:
+                    self.position = position + 1
+                    return labels
+            elif token == ":" and depth == 1:
+                labels.append(self.tokens[position - 1])
+        raise syntax.unsupported(self.place, "{", "the PTX ends early")
 
     def read_unit(self) -> None:
         while token := self.peek():
@@ -119,8 +126,7 @@ class _Parser:
         name = self.take()
         if self.skip_to("{", ";") == "{":
             self.unit.definitions[name] = start
-            for _ in self.braced():
-                pass
+            self.skip_scope()
 
     def read_routine(self) -> Routine:
         self.take()
@@ -193,7 +199,7 @@ class _Parser:
     def read_scope(self) -> list[Statement]:
         """Reads from after a `{`. Labels come first, since branches may refer ahead."""
         start = self.position
-        names = [self.tokens[at - 1] for at in self.braced() if self.tokens[at] == ":"]
+        names = self.skip_scope()
         self.position = start
         self.scope = self.scope.new_child({name: Label(name) for name in names})
         body: list[Statement] = []
