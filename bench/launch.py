@@ -24,6 +24,16 @@ import jitkit as jk
 LENGTH = 4096
 BATCH = 500  # Few enough that a real driver's queue never fills and makes the host wait.
 
+# Each form of launch, and the form of Triton's that it is compared with.
+PEERS = {
+    "k[tuple]": "k[tuple]",
+    "k[lambda meta]": "k[lambda meta]",
+    "grid=lambda n": "k[lambda meta]",
+    "tuned, k[tuple]": "tuned, k[tuple]",
+    "tuned, k[meta]": "tuned, k[meta]",
+    "tuned, lambda n": "tuned, k[meta]",
+}
+
 
 @triton.jit
 def small(x, y, out, n, BLOCK: tl.constexpr = 128):
@@ -88,6 +98,18 @@ def timers(jitted, tensors: int, floor) -> dict[tuple[str, str], timeit.Timer]:
     for name, kernel in ours.items():
         kernel.bind(grid=lambda n: (n + 127) // 128)
         result[name, "grid=lambda n"] = timer("kernel(", kernel)
+    configs = [triton.Config({"BLOCK": size}) for size in (128, 256)]
+    # Which configuration wins does not matter here, and Triton's own clock needs a real GPU.
+    tuned = {
+        "Triton": triton.autotune(configs, ["n"], do_bench=lambda *_, **__: [1, 1, 1])(jitted),
+        "jitkit, Triton": jk.autotune(configs, key="n")(ours["jitkit, Triton"]),
+        "jitkit, CUDA C": jk.autotune({"block": [128, 256]}, key="n")(ours["jitkit, CUDA C"]),
+    }
+    for name, kernel in tuned.items():
+        result[name, "tuned, k[tuple]"] = timer("kernel[grid](", kernel)
+        result[name, "tuned, k[meta]"] = timer("kernel[of_meta](", kernel)
+        if name in ours:
+            result[name, "tuned, lambda n"] = timer("kernel(", kernel)
     result["unchecked floor", "k[tuple]"] = timer(f"floor(function, {LENGTH // 128}, ")
     return result
 
@@ -105,8 +127,8 @@ def best_microseconds(cases: dict, rounds: int) -> dict:
 
 def print_table(title: str, best: dict[tuple[str, str], float]) -> None:
     print(f"\n{title:34}{'us':>8}{'Triton / this':>16}")
-    for (name, form), time in sorted(best.items(), key=lambda row: row[0][1] != "k[tuple]"):
-        peer = best["Triton", form if form == "k[tuple]" else "k[lambda meta]"]
+    for (name, form), time in sorted(best.items(), key=lambda row: [*PEERS].index(row[0][1])):
+        peer = best["Triton", PEERS[form]]
         print(f"  {name:16}{form:16}{time:8.2f}{peer / time:16.1f}")
 
 

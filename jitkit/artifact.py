@@ -6,7 +6,7 @@ import json
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 
@@ -107,6 +107,7 @@ class Artifact:
 
     def to_bytes(self) -> bytes:
         header = dataclasses.asdict(self) | {"binary": len(self.binary), "packed_asm": None}
+        header["params"] = list(map(json.dumps, header["params"]))
         return b"".join([json.dumps(header).encode(), b"\n", self.binary, self.packed_asm])
 
     @classmethod
@@ -141,8 +142,9 @@ def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
 
 
-def _read_param(stored: Mapping[str, Any]) -> Param:
-    fields = _with_tuples(stored)
+@lru_cache(1024)  # most kernels have much the same parameters
+def _read_param(stored: str) -> Param:
+    fields = _with_tuples(json.loads(stored))
     fields["encoding"] = Encoding(fields["encoding"])
     if fields["tensor_map"]:
         fields["tensor_map"] = TensorMap(**_with_tuples(fields["tensor_map"]))

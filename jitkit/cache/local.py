@@ -1,5 +1,6 @@
 """The user's own cache folder, on diskcache."""
 
+import atexit
 import functools
 import os
 import re
@@ -56,13 +57,26 @@ class LocalStore:
         self.limit = limit
         self.fault: str | None = None
         self._index: Any = None
+        self._used: list[str] = []
+        atexit.register(self._note_uses)
 
     def get(self, key: str) -> bytes | None:
-        data: bytes | None = self._attempt(lambda index: index.get(key))
+        """Only reads. The use is written down with the next entry, or at exit."""
+        data = self._attempt(functools.partial(_peek, key=key))
+        if data:
+            self._used.append(key)
         return data
 
     def put(self, key: str, data: bytes) -> None:
+        self._note_uses()
         self._attempt(lambda index: (index.set(key, data), index.cull()))
+
+    def _note_uses(self) -> None:
+        used, self._used = self._used, []
+        if used and self._index is not None:
+            with suppress(Exception), self._index.transact():  # only the order of eviction suffers
+                for key in used:
+                    self._index.get(key)
 
     def remove(self, key: str) -> None:
         self._attempt(lambda index: index.delete(key))
@@ -161,16 +175,16 @@ def current() -> LocalStore:
     """The store that the environment names now."""
     home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     folder = os.environ.get("JITKIT_CACHE_DIR") or f"{home}/jitkit"
-    # os.path leaves "~" alone for a user with no home, where pathlib raises.
-    root = Path(os.path.expandvars(os.path.expanduser(folder))).absolute()  # noqa: PTH111
-    return _store(root, os.environ.get("JITKIT_CACHE_LIMIT") or _DEFAULT_LIMIT)
+    return _store(folder, os.environ.get("JITKIT_CACHE_LIMIT") or _DEFAULT_LIMIT)
 
 
 @functools.cache
-def _store(root: Path, limit: str) -> LocalStore:
+def _store(folder: str, limit: str) -> LocalStore:
     found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([KMGT]?)(?:I?B)?\s*", limit.upper())
     if not found:
         raise ArgumentError(
             f"JITKIT_CACHE_LIMIT is {limit!r}. Set it to a size such as 500M or 2G."
         )
+    # os.path leaves "~" alone for a user with no home, where pathlib raises.
+    root = Path(os.path.expandvars(os.path.expanduser(folder))).absolute()  # noqa: PTH111
     return LocalStore(root, int(float(found[1]) * 1024 ** " KMGT".index(found[2] or " ")))

@@ -22,10 +22,6 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
     return values[0] if values else None
 
 
-def is_capturing(stream: int) -> bool:
-    return bool(_call(driver.cuStreamIsCapturing, stream))
-
-
 @functools.cache
 def _context(number: int) -> Any:
     _call(driver.cuInit, 0)
@@ -33,7 +29,7 @@ def _context(number: int) -> Any:
 
 
 @contextmanager
-def using(device: Device, stream: int) -> Iterator["Gpu"]:
+def _on(device: Device) -> Iterator[ExitStack]:
     with ExitStack() as cleanup:
         context = _context(device.number)
         cleanup.callback(driver.cuCtxSetCurrent, _call(driver.cuCtxGetCurrent))
@@ -41,6 +37,17 @@ def using(device: Device, stream: int) -> Iterator["Gpu"]:
         # Another thread's capture is none of our business, and we must not spoil it.
         mode = _call(driver.cuThreadExchangeStreamCaptureMode, _RELAXED)
         cleanup.callback(driver.cuThreadExchangeStreamCaptureMode, mode)
+        yield cleanup
+
+
+def is_capturing(device: Device, stream: int) -> bool:
+    with _on(device):
+        return bool(_call(driver.cuStreamIsCapturing, stream))
+
+
+@contextmanager
+def using(device: Device, stream: int) -> Iterator["Gpu"]:
+    with _on(device) as cleanup:
         yield Gpu(device, stream, cleanup)
 
 

@@ -70,4 +70,4 @@ def is_capturing(device: Device, stream: int) -> bool:
         return False
     from jitkit.tuning import gpu
 
-    return gpu.is_capturing(stream)
+    return gpu.is_capturing(device, stream)

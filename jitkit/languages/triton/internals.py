@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import hashlib
 import os
 import re
@@ -43,6 +44,19 @@ _ENVIRONMENT = re.compile(
     r"TRITON_(PTXAS|HIP_|MOCK_|ALLOW_|DISABLE_|F32_|PLUGIN).*|AMDGCN_(USE|ANALYZE|SCALAR).*"
     r"|DISABLE_PTXAS_OPT|LLVM_EXTRACT_DI_LOCAL_VARIABLES"
 )
+_PREFIXES = (
+    "TRITON_",
+    "AMDGCN_",
+    "DISABLE_",
+    "LLVM_",
+    "MLIR_",
+    "NVPTX_",
+    "PTXAS_",
+    "ALLOW_",
+    "USE_",
+)
+
+_configured: dict[str, tuple[Any, str]] = {}
 
 
 class Annotation(NamedTuple):
@@ -139,6 +153,7 @@ def _backend(target: Target) -> Any:
     return make_backend(GPUTarget("cuda", target.capability, 32))
 
 
+@functools.cache
 def option_names() -> set[str]:
     from triton.backends.amd.compiler import HIPOptions
     from triton.backends.nvidia.compiler import CUDAOptions
@@ -146,17 +161,25 @@ def option_names() -> set[str]:
     return {field.name for kind in (CUDAOptions, HIPOptions) for field in dataclasses.fields(kind)}
 
 
-def parse_options(target: Target, function: Any, given: Mapping[str, Any]) -> Any:
+def configure(target: Target, function: Any, given: Mapping[str, Any]) -> tuple[Any, str]:
+    """Triton's options, and a description of them, of the compiler and of its environment."""
     options = dict(given)
     options["debug"] = options.get("debug", function.debug) or triton.knobs.runtime.debug
     if target.backend == "cpu":  # which has no clusters, and converts every fp8 type in software
         options["num_ctas"] = 1
         options["supported_fp8_dtypes"] = ("fp8e4b15", "fp8e4nv", "fp8e5")
-    return _backend(target).parse_options(options)
+    if options.get("extern_libs") or options.get("ir_override"):  # files, which may have changed
+        return _configure(target, options)
+    environment = [(name, os.environ[name]) for name in os.environ if name.startswith(_PREFIXES)]
+    key = repr([target, options, environment])
+    if key not in _configured:
+        _configured[key] = _configure(target, options)
+    return _configured[key]
 
 
-def compiler_facts(options: Any) -> list[Any]:
-    """The compiler, its options and its environment, without hashing its 400 MB library."""
+def _configure(target: Target, given: dict[str, Any]) -> tuple[Any, str]:
+    """The version and size stand for Triton's library, which takes 0.4 s to hash."""
+    options = _backend(target).parse_options(given)
     package = Path(triton.__file__).parent
     libraries = [
         (name, Path(path).is_relative_to(package) or _file_digest(path))
@@ -168,14 +191,15 @@ def compiler_facts(options: Any) -> list[Any]:
         if _ENVIRONMENT.fullmatch(name)
     }
     override = getattr(options, "ir_override", None)
-    return [
+    facts = [
         VERSION,
         Path(libtriton.__file__).stat().st_size,
-        repr(vars(options) | {"extern_libs": libraries}),
-        override and _file_digest(override),
+        vars(options)
+        | {"extern_libs": libraries, "ir_override": override and _file_digest(override)},
         environment,
         sorted(libtriton.get_cache_invalidating_env_vars().items()),
     ]
+    return options, repr(facts)
 
 
 def _file_digest(path: str) -> str:

@@ -38,7 +38,7 @@ class TritonRecipe:
         self._function, self._binding, self._target = function, binding, target
         self._locate = locate
         try:
-            self._options = internals.parse_options(target, function, options)
+            self._options, compiler = internals.configure(target, function, options)
         except (AssertionError, TypeError, ValueError) as error:
             raise ArgumentError(f"Triton refuses the options {options}: {error}") from None
         self._scope = Scope(captures)
@@ -47,11 +47,12 @@ class TritonRecipe:
         self.facts["target"] = target.name
         self.source_key = digest(
             target,
-            internals.compiler_facts(self._options),
+            compiler,
             self._scope.describe([function, binding.constexprs]),
             _libdevice_version() if target.backend == "cpu" else None,
         )
-        specialised = self._scope.describe(list(chosen))
+        constants = self._scope.describe(list(chosen.constants.values()))
+        specialised = [repr([chosen.signature, chosen.attributes, [*chosen.constants]]), constants]
         lines = [internals.first_line(each) for each in self._scope.functions]  # in its debug info
         self.key = digest(target, self.source_key, specialised, lines)
 
@@ -124,18 +125,13 @@ class TritonRecipe:
 
 
 def _facts(chosen: internals.Specialisation) -> dict[str, str]:
-    facts = {}
-    for index, (name, kind) in enumerate(chosen.signature.items()):
-        notes = [] if kind == "constexpr" else [str(kind)]
-        notes += [repr(value) for path, value in chosen.constants.items() if path[0] == index]
-        aligned = [path for path, text in chosen.attributes.items() if "D" in text]
-        notes += [
-            "".join(f"[{i}] " for i in path[1:]) + "divisible by 16"
-            for path in aligned
-            if path[0] == index
-        ]
-        facts[name] = " ".join(notes)
-    return facts
+    notes = [[] if kind == "constexpr" else [str(kind)] for kind in chosen.signature.values()]
+    for path, value in chosen.constants.items():
+        notes[path[0]].append(repr(value))
+    for (index, *inner), text in chosen.attributes.items():
+        if "D" in text:
+            notes[index].append(f"{inner} divisible by 16" if inner else "divisible by 16")
+    return dict(zip(chosen.signature, map(" ".join, notes), strict=True))
 
 
 def _for_gpu(artifact: Artifact, compiled: internals.Compiled) -> Artifact:

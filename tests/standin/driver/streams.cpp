@@ -314,6 +314,13 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
   return entry(__func__, [&] { world.executables.remove(executable); });
 }
 
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+  return entry(__func__, [&] {
+    require(!nodes, CUDA_ERROR_NOT_SUPPORTED, "the stand-in only counts nodes");
+    *count = world.graphs[graph].size();
+  });
+}
+
 CUresult cuGraphDestroy(CUgraph graph) {
   return entry(__func__, [&] { world.graphs.remove(graph); });
 }
