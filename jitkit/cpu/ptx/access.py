@@ -16,6 +16,7 @@ from jitkit.cpu.ptx.syntax import WARP
 from jitkit.cpu.ptx.warp import Warp, invariant_load, unlikely
 
 _CACHE_LINE = 64
+_FURTHEST_PREFETCH = 512
 _MOST_RUNS = 8
 # A load may pass over this many elements that no lane wants.
 _LONGEST_GAP = 3
@@ -191,7 +192,8 @@ class Access:
 
     def _prefetch_after(self, pointer: Value, size: int) -> None:
         """Later warps and blocks usually want what follows."""
-        for offset in range(3 * size, 4 * size, _CACHE_LINE) if size >= _CACHE_LINE else ():
+        distance = max(size, min(3 * size, _FURTHEST_PREFETCH))
+        for offset in range(distance, distance + size, _CACHE_LINE) if size >= _CACHE_LINE else ():
             read, keep, data = (constant(I32, code) for code in (0, 3, 1))
             ahead = self._fn.offset(pointer, offset)
             self._fn.call(VOID, "llvm.prefetch.p0", ahead, read, keep, data)
@@ -216,8 +218,21 @@ class Access:
             if not warp.is_full:
                 owners = [index // self._count for index in sources]
                 active = lanes.shuffle(fn, [lanes.to_flags(fn, warp.mask)], owners)
-                values = fn.select(active, values, fn.load(values.type, pointer))
+                # Volatile, or LLVM makes a masked store of this, which some processors crawl at.
+                old = fn.value(values.type, f"load volatile {values.type}, {pointer}, align 1")
+                values = fn.select(active, values, old)
+            self._store_in_order(values, pointer)
+
+    def _store_in_order(self, values: Value, pointer: Value) -> None:
+        """LLVM writes a long vector backwards, which throws hardware prefetching off."""
+        fn, length, piece = self._fn, values.type.lanes, _CACHE_LINE // self._size
+        if self._space != "global" or length <= 4 * piece or length % piece:
             fn.store(values, pointer)
+            return
+        values = lanes.freeze(fn, values)
+        for start in range(0, length, piece):
+            part = lanes.shuffle(fn, [values], range(start, start + piece))
+            fn.do(f"store volatile {part}, {fn.offset(pointer, start, self._element)}, align 1")
 
     def _interleave(self, vectors: list[Value]) -> Value:
         order = [WARP * index + lane for lane in range(WARP) for index in range(self._count)]
