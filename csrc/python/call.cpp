@@ -243,9 +243,10 @@ Ref Call::describe(Device device, const Dim3* block) {
   for (const auto& [name, value] : options_) append(options, PyTuple_Pack(2, name, value));
   for (PyObject* value : settings_) append(settings, Py_NewRef(value ? value : Py_None));
   const Ref shape = block ? Ref::own(Py_BuildValue("III", block->x, block->y, block->z)) : none();
-  return Ref::own(PyObject_CallFunction(
-      imported("jitkit.arguments", "make_call"), "O(ii)OOOOO", signature_.source.get(), device.type,
-      device.index, values.get(), arguments.get(), options.get(), settings.get(), shape.get()));
+  return Ref::own(PyObject_CallFunction(JITKIT_IMPORTED("jitkit.arguments", "make_call"),
+                                        "O(ii)OOOOO", signature_.source.get(), device.type,
+                                        device.index, values.get(), arguments.get(), options.get(),
+                                        settings.get(), shape.get()));
 }
 
 }  // namespace jitkit::python

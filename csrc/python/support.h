@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include <string>
+#include <unordered_map>
 #include <utility>
 
 #include "launch/error.h"
@@ -55,8 +56,16 @@ class WithoutGil {
     return name;                                                    \
   }())
 
-inline Ref attribute(PyObject* object, const char* name) {
-  return Ref::own(PyObject_GetAttrString(object, name));
+// For a literal only: its address is the key.
+inline PyObject* interned(const char* literal) {
+  static auto& names = *new std::unordered_map<const char*, PyObject*>;
+  PyObject*& name = names[literal];
+  if (!name) name = Ref::own(PyUnicode_InternFromString(literal)).release();
+  return name;
+}
+
+inline Ref attribute(PyObject* object, const char* literal) {
+  return Ref::own(PyObject_GetAttr(object, interned(literal)));
 }
 
 inline Ref imported(const char* module, const char* name) {

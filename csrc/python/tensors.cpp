@@ -130,8 +130,8 @@ void Reader::view_capsule(PyObject* capsule, Argument& argument) {
 // Python's turn: it finds another way to the value, or raises with the reason why there is none.
 void Reader::read_foreign(PyObject* value, uint8_t traits) {
   PyObject* adapted = kept_.emplace_back(
-      Ref::own(PyObject_CallFunctionObjArgs(imported("jitkit.foreign", "adapt"), value, parameter,
-                                            launching_ ? Py_True : Py_False, nullptr)));
+      Ref::own(PyObject_CallFunctionObjArgs(JITKIT_IMPORTED("jitkit.foreign", "adapt"), value,
+                                            parameter, launching_ ? Py_True : Py_False, nullptr)));
   if (!PyTuple_Check(adapted)) return read(adapted, traits);
 
   Argument& argument = next();
