@@ -271,12 +271,13 @@ def test_tiled_matmul_with_ragged_edges(device, tile):
     torch.testing.assert_close(c, a @ b, rtol=1e-4, atol=1e-4)
 
 
-def test_every_thread_of_a_3d_grid_knows_its_place(device):
+@pytest.mark.parametrize("block", [(3, 5, 7), (16, 2, 3)])
+def test_every_thread_of_a_3d_grid_knows_its_place(device, block):
     source = """__global__ void k(int* out) {
         int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
         int thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
         out[block * blockDim.x * blockDim.y * blockDim.z + thread] += 1 + thread + 1000 * block;
     }"""
-    out = ints(5 * 7 * 11, 3 * 5 * 7)
-    run(source, out, device=device, grid=(5, 7, 11), block=(3, 5, 7))
+    out = ints(5 * 7 * 11, np.prod(block))
+    run(source, out, device=device, grid=(5, 7, 11), block=block)
     np.testing.assert_array_equal(out, np.fromfunction(lambda b, t: 1 + t + 1000 * b, out.shape))

@@ -16,6 +16,7 @@ from jitkit.cpu.ptx.symbols import Symbols, align_up
 from jitkit.cpu.ptx.syntax import RESERVED_SHARED, WARP
 from jitkit.cpu.ptx.warp import Context, Frame, launch_field, return_if_stopped, stack_floor
 
+_BLOCKS_IN_A_ROW = 128
 _WARPS_IN_A_BATCH = 256
 _BYTES_IN_A_BATCH = 128 << 10
 
@@ -40,12 +41,20 @@ class Entry:
         self._launch, self._workspace, self._first, self._last = self._fn.params
         self._floor = stack_floor(self._fn)
 
-    def lower(self) -> None:
+    def lower(self, *, by_rows: bool) -> None:
+        """With `by_rows`, each warp runs in many blocks before the next, so rows are read along."""
         fn, zero = self._fn, constant(I64, 0)
         if self._batch > 1:
-            with fn.loop(self._first, self._last, self._batch) as first:
-                last = fn.intrinsic("umin", fn.binary("add", first, self._batch), self._last)
-                self._run_in_rounds(lambda: self._each_resident(first, last))
+            with self._each_batch(self._batch) as batch:
+                self._run_in_rounds(lambda: self._each_resident(*batch))
+        elif by_rows:
+            with (
+                self._each_batch(_BLOCKS_IN_A_ROW) as batch,
+                self._each_warp() as warp,
+                self._each_block(*batch) as (_, coordinates),
+            ):
+                block = self._resident(zero, coordinates)
+                self._run(block, warp, self._lanes_of(warp), constant(I32, START))
         else:
             with self._each_block(self._first, self._last) as (_, coordinates):
                 self._run_block(self._resident(zero, coordinates))
@@ -85,6 +94,11 @@ class Entry:
         no_warp = constant(I32, 0)
         context = Context(self._launch, self._workspace, shared, self._floor, no_warp, *coordinates)
         return _Resident(context, nth(self._frames_offset, symbols.warps * self._frame_size))
+
+    @contextmanager
+    def _each_batch(self, size: int) -> Iterator[tuple[Value, Value]]:
+        with self._fn.loop(self._first, self._last, size) as first:
+            yield first, self._fn.intrinsic("umin", self._fn.binary("add", first, size), self._last)
 
     @contextmanager
     def _each_resident(self, first: Value, last: Value) -> Iterator[_Resident]:

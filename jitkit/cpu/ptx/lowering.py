@@ -15,6 +15,7 @@ from jitkit.cpu.ptx.parser import Unit
 from jitkit.cpu.ptx.regrouping import regroup
 from jitkit.cpu.ptx.rules import functions
 from jitkit.cpu.ptx.symbols import Dimensions, Symbols
+from jitkit.cpu.ptx.syntax import Address
 from jitkit.cpu.ptx.warp import CONTEXT_TYPES, Context, Frame, Warp, stack_floor
 
 _LONG = 600
@@ -34,11 +35,12 @@ def lower(
     warp = Warp(kernel, symbols, machine)
     slots, locals_, _ = warp.extra_params
     frame = warp.frame = Frame(kernel, Value(PTR, slots.ref), locals_)
-    control = Control(warp, _plan(body, symbols))
+    plan = _plan(body, symbols)
+    control = Control(warp, plan)
     control.lower()
     _lower_callees(symbols, machine)
     driver = Entry(symbols, kernel, frame, control.parking)
-    driver.lower()
+    driver.lower(by_rows=block[1] > 1 and _only_streams(plan))
     return abi.Program(str(module), driver.workspace_size)
 
 
@@ -78,6 +80,17 @@ class DeviceFunction:
 
 def _plan(body: Body, symbols: Symbols) -> Plan:
     return regroup(Plan(body, flow.build(body.statements, body.results), symbols))
+
+
+def _only_streams(plan: Plan) -> bool:
+    """Whether warps are independent, and each makes a few accesses along rows."""
+    symbols = plan.symbols
+    if symbols.static_shared or symbols.has_dynamic_shared:
+        return False
+    if any(block.loop or facts.parks for block, facts in plan.facts.items()):
+        return False
+    operands = (x for block in plan.blocks for item in block.instructions for x in item.inputs)
+    return not any(isinstance(x, Address) and plan.shape_of(x).is_varying for x in operands)
 
 
 def _lower_function(name: str, body: Body, symbols: Symbols, machine: Machine) -> None:
