@@ -69,7 +69,11 @@ def test_a_failure_ends_programs_that_are_spinning():
 
 @pytest.mark.parametrize(
     ("assembly", "reason"),
-    [("nonsense.b32 $0, $1;", "nonsense"), ("shfl.sync.bfly.b32 $0, $1, 1, 31, -1;", "shfl")],
+    [
+        ("nonsense.b32 $0, $1;", "nonsense"),
+        ("shfl.sync.bfly.b32 $0, $1, 1, 31, -1;", "shfl"),
+        ("ld.shared.u32 $0, [$1];", "shared"),
+    ],
 )
 def test_what_is_unsupported_names_the_op_and_the_line(assembly, reason):
     @triton.jit

@@ -18,7 +18,9 @@ _C_TYPES = {I32: "int", I64: "long long", F32: "float", F64: "double"}
 _REGISTERS = {"b": I1, "c": I16, "h": I16, "r": I32, "f": I32, "l": I64, "d": I64, "n": I32}
 _OPERAND = re.compile(r"\$(?:(\$)|(\d+)|\{(\d+)\}|\{:uid\})")
 
-_ACROSS_THREADS = re.compile(r"\b(shfl|vote|match|redux|activemask|w?mma|\w+matrix)(?=\.)|%lane\w+")
+_ACROSS_THREADS = re.compile(
+    r"\b(shfl|vote|match|redux|activemask|w?mma|\w+matrix)(?=\.)|\.shared\b|%lane\w+"
+)
 # Launches never overlap here, so there is nothing to wait for.
 _LAUNCH_ORDERING = re.compile(r"griddepcontrol\.\w+\s*;")
 
@@ -31,9 +33,8 @@ def _lowered(cx: Lowering, source: str, to_ptx: Callable[[str], str]) -> DeviceF
             ptx = to_ptx(source.replace("called", name, 1))
             cx.device_functions[source] = DeviceFunction(cx.f.module, ptx, name, cx.machine)
         except (CompileError, UnsupportedError) as error:
-            raise NotSupported(
-                str(error).removeprefix("(no line information): ").rstrip(".")
-            ) from None
+            reason, _, _ = str(error).removeprefix("(no line information): ").partition(". Run ")
+            raise NotSupported(reason.rstrip(".")) from None
     return cx.device_functions[source]
 
 
