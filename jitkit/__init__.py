@@ -7,7 +7,6 @@ import typing as _typing
 # Python started in a checkout finds this folder first, and the compiled part only once installed.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from jitkit._native import cdiv, cdiv_sum, next_power_of_2
 from jitkit.counters import stats
 from jitkit.decorator import from_source, kernel
 from jitkit.devices import synchronize
@@ -20,12 +19,14 @@ from jitkit.errors import (
     UnsupportedError,
 )
 from jitkit.freezing import frozen
+from jitkit.helpers import cdiv, cdiv_sum, next_power_of_2
 from jitkit.kernels import Kernel
 from jitkit.signature import constexpr, strided
 
 if _typing.TYPE_CHECKING:
-    from jitkit import tuning
+    from jitkit import memory, tuning
     from jitkit.patching import patch_triton
+    from jitkit.pytorch.operators import torch_op
     from jitkit.tuning.kernels import autotune
     from jitkit.tuning.sweeps import sweep
     from jitkit.tuning.timing import bench
@@ -34,13 +35,14 @@ _ON_FIRST_USE = {
     "autotune": "jitkit.tuning.kernels",
     "bench": "jitkit.tuning.timing",
     "patch_triton": "jitkit.patching",
+    "torch_op": "jitkit.pytorch.operators",
     "sweep": "jitkit.tuning.sweeps",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name == "tuning":
-        return _importlib.import_module("jitkit.tuning")
+    if name in ("memory", "tuning"):
+        return _importlib.import_module(f"jitkit.{name}")
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'jitkit' has no attribute {name!r}")
     return getattr(_importlib.import_module(_ON_FIRST_USE[name]), name)
@@ -66,11 +68,13 @@ __all__ = [
     "from_source",
     "frozen",
     "kernel",
+    "memory",
     "next_power_of_2",
     "patch_triton",
     "stats",
     "strided",
     "sweep",
     "synchronize",
+    "torch_op",
     "tuning",
 ]

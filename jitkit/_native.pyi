@@ -1,5 +1,5 @@
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 from jitkit.arguments import Call
 from jitkit.artifact import Artifact
@@ -7,7 +7,14 @@ from jitkit.captures import Guard
 from jitkit.plan import Slot
 from jitkit.signature import Presets, Signature
 
+class Forwarder:
+    def __new__(cls, function: Callable[..., Any], /) -> Self: ...
+    def __call__(self, *args: Any) -> Any: ...
+
 class Launchable:
+    _kernel: Any
+    _grid: Any
+    _presets: Presets | None
     def __call__(self, /, *args: Any, **keywords: Any) -> None: ...
     def __getitem__(self, grid: Any, /) -> Launchable: ...
 
@@ -37,6 +44,10 @@ def cpu_helpers() -> dict[str, int]: ...
 def take_last_launch() -> tuple[tuple[int, int], int]:
     """The device and stream of the last launch since this was called; the type is 0 for none."""
 
+def shadow(kind: type, name: str, function: Callable[..., Any], /) -> None:
+    """Gives a type a method that torch.compile traces, and that eager calls pass by."""
+
+def watch_profiler(namespace: dict[str, Any], name: str, /) -> None: ...
 def demangle(name: str, /) -> str: ...
 def inspect(
     value: object, name: str, /

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitkit import dtypes
+from jitkit.pytorch import untraced
 from jitkit.signature import SETTINGS, Signature
 from jitkit.target import Device
 
@@ -70,6 +71,7 @@ class Call:
             yield argument
 
 
+@untraced
 def make_call(
     signature: Signature,
     device: tuple[int, int],
@@ -156,6 +158,7 @@ def _is_a(kind: type, module: str, name: str) -> bool:
     return issubclass(kind, getattr(sys.modules.get(module), name, ()))
 
 
+@untraced
 def category(kind: type) -> int:
     """How the launcher reads values of this type. It asks once per type."""
     # A tensor with its own dispatch is a wrapper, whose storage is not its data.

@@ -106,8 +106,9 @@ class Artifact:
         return tuple(symbol for symbol in self.constants if symbol.linkage)
 
     def to_bytes(self) -> bytes:
-        header = dataclasses.asdict(self) | {"binary": len(self.binary), "packed_asm": None}
-        header["params"] = list(map(json.dumps, header["params"]))
+        header = dataclasses.asdict(self)
+        header.update(binary=len(self.binary), packed_asm=None)
+        header["params"] = [json.dumps(dataclasses.asdict(param)) for param in self.params]
         return b"".join([json.dumps(header).encode(), b"\n", self.binary, self.packed_asm])
 
     @classmethod

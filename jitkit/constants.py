@@ -9,6 +9,7 @@ from jitkit.arguments import Kind, plain
 from jitkit.artifact import Encoding, Param, Symbol
 from jitkit.errors import ArgumentError
 from jitkit.plan import Slot, mismatch
+from jitkit.pytorch import untraced
 from jitkit.target import CPU
 from jitkit.views import View
 
@@ -101,12 +102,14 @@ class Tables(dict[Snapshot | None, bytes]):
         self._bound = bound
         self.always_needed = bool(symbols or bound)
 
+    @untraced
     def __missing__(self, own: Snapshot | None) -> bytes:
         if len(self) >= _REMEMBERED_TABLES:
             self.clear()
         self[own] = table = self.encode(own)
         return table
 
+    @untraced
     def encode(self, own: Any) -> bytes:
         if not isinstance(own, Snapshot):
             own = Snapshot({} if own is None else own)

@@ -30,11 +30,15 @@ def kernel(fn: Any = None, *, lang: str = "triton", grid: Any = None, **options:
     """
     if fn is None:
         return functools.partial(kernel, lang=lang, grid=grid, **options)
+    remake = functools.partial(kernel, lang=lang, grid=grid, **options), (fn,)
     with naming(getattr(fn, "__name__", "jk.kernel")):
         settings = _take_settings(options)
         language = language_class(lang).from_function(fn, options)
         made = _assemble(language, grid, settings)
-    return functools.update_wrapper(made, language.function, updated=())
+    made._remake = remake
+    functools.update_wrapper(made, language.function, updated=())
+    made.__doc__ = made.__doc__ or "A kernel."  # or help() would describe the class instead
+    return made
 
 
 def from_source(
@@ -42,10 +46,14 @@ def from_source(
 ) -> Kernel:
     """Makes a kernel of the function `name` in a string or a file, in either language."""
     caller = sys._getframe(1)
+    remake = functools.partial(from_source, lang=lang, grid=grid, **options)
     with naming(name):
         text = Source.read(source, Origin(caller.f_code.co_filename, caller.f_lineno))
         settings = _take_settings(options)
-        return _assemble(language_class(lang).from_source(text, name, options), grid, settings)
+        made = _assemble(language_class(lang).from_source(text, name, options), grid, settings)
+    made._remake = remake, (text.path or text.text, name)
+    made.__module__ = caller.f_globals.get("__name__", "")
+    return made
 
 
 def _take_settings(options: dict[str, Any]) -> dict[str, Any]:
@@ -62,6 +70,4 @@ def _assemble(language: Language, grid: Any, settings: dict[str, Any]) -> Kernel
     for name in EXTENTS:
         settings[name] = signature.extent(settings.get(name), name)
     signature = dataclasses.replace(signature, settings=tuple(map(settings.get, SETTINGS)))
-    bindings = Bindings(signature.extent(grid, "grid"))
-    bindings.bind(None, None, constants)
-    return Kernel(signature, language, bindings)
+    return Kernel(signature, language, Bindings(signature.extent(grid, "grid"), constants))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from jitkit import _native, dtypes
 from jitkit.errors import ArgumentError
+from jitkit.pytorch import untraced
 from jitkit.target import CUDA
 
 _LEGACY_STREAM = 1
@@ -21,15 +22,15 @@ class Foreign(NamedTuple):
     gpu: int = -1
     stream: int = 0
     """The stream on which its library uses it; 0 for none."""
+    read_only: bool = False
 
 
+@untraced
 def adapt(value: Any, parameter: str, launching: bool) -> object:
-    """A `Foreign` for a tensor, or the number that a scalar holds."""
+    """A `Foreign` for a tensor, the number that a scalar holds, or NotImplemented if traced."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
-    if torch and isinstance(value, torch.Tensor):
-        if launching:
-            raise ArgumentError(f"'{parameter}' {_torch_fault(torch, value)}")
-        return Foreign(torch.empty(32, dtype=value.dtype)[value.storage_offset() % 16 :])
+    if torch and isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool):
+        return _adapt_torch(torch, value, parameter, launching)
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
         return _adapt_numpy(value, parameter)
     if isinstance(value, ctypes._SimpleCData) and isinstance(value.value, int | float):
@@ -50,6 +51,24 @@ def adapt(value: Any, parameter: str, launching: bool) -> object:
         f"'{parameter}' is a {type(value).__name__}, which a kernel cannot take. Pass a tensor, "
         "a number or None, or annotate the parameter jk.constexpr."
     )
+
+
+def _adapt_torch(torch: Any, value: Any, parameter: str, launching: bool) -> object:
+    import numpy
+
+    from jitkit.pytorch import internals
+
+    if launching and internals.is_traced(value):
+        return NotImplemented
+    if not isinstance(value, torch.Tensor):
+        raise ArgumentError(f"'{parameter}' is symbolic, and compile() needs a number.")
+    if launching:
+        raise ArgumentError(f"'{parameter}' {_torch_fault(torch, value)}")
+    # Only the dtype and the alignment matter to a compiler.
+    offset = value.storage_offset() if isinstance(value.storage_offset(), int) else 0
+    memory = numpy.empty(32, "B")
+    start = (offset * value.element_size() - memory.ctypes.data) % 16
+    return Foreign(memory[start:], dtypes.IDS[dtypes.name_of(value.dtype) or "record"])
 
 
 def _torch_fault(torch: Any, tensor: Any) -> str:
@@ -107,7 +126,12 @@ def _adapt_dlpack(value: Any, parameter: str) -> Foreign:
         raise ArgumentError(
             f"'{parameter}' cannot be shared without a copy ({error}). Make the copy yourself."
         ) from error
-    return Foreign(capsule, stream=stream or 0)
+    return Foreign(capsule, stream=stream or 0, read_only=_is_jax(value))
+
+
+def _is_jax(value: Any) -> bool:
+    """Its arrays are immutable, and its capsules are of the old kind that cannot say so."""
+    return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
 
 
 def stream_handle(stream: Any) -> int:

@@ -1,12 +1,13 @@
 """The Kernel class: the launcher's slow path, and the methods that users call."""
 
 import dataclasses
+import inspect
 import os
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from jitkit import _native, devices
+from jitkit import _native, devices, pytorch, registry, traced
 from jitkit.arguments import Call
 from jitkit.artifact import Artifact
 from jitkit.bindings import Bindings
@@ -14,6 +15,7 @@ from jitkit.constants import Snapshot, Tables
 from jitkit.errors import Error, name_kernel, naming
 from jitkit.languages import Language, Recipe
 from jitkit.plan import Plan
+from jitkit.pytorch import untraced
 from jitkit.signature import Signature
 from jitkit.target import Target
 from jitkit.variants import Variants
@@ -23,6 +25,8 @@ class Kernel(_native.Launcher):
     """A kernel in either language. Call it, or `kernel[grid]`, to launch it."""
 
     __module__ = "jitkit"
+    _configs: Sequence[dict[str, Any]] = ({},)
+    """Those that a launch may be given without asking for them."""
 
     def __init__(self, signature: Signature, language: Language, bindings: Bindings) -> None:
         super().__init__(signature)
@@ -32,10 +36,31 @@ class Kernel(_native.Launcher):
         self._variants = Variants(signature.title)
         self._family = weakref.WeakSet([self])  # with the tuned kernels that share those three
         self.__name__ = signature.name
+        self._remake: tuple[Callable[..., Kernel], tuple[Any, ...]]
+        self._id = registry.add(self, signature.name, signature.tuning_key is not None)
+        pytorch.connect()
+
+    def __deepcopy__(self, memo: object) -> "Kernel":
+        """Like a function, a kernel is shared by the copies of whatever holds it."""
+        return self
+
+    def __copy__(self) -> "Kernel":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name where it can be imported, else by definition; with what `bind` has set."""
+        place = registry.importable_name(self)
+        return *((registry.imported, place) if place else self._remake), self._bindings.changes()
+
+    def __setstate__(self, changes: Any) -> None:
+        self._bindings.adopt(changes)
+        self._forget()
 
     def __repr__(self) -> str:
-        return f"<jitkit.Kernel {self._signature.title}>"
+        shown = inspect.signature(self) if hasattr(self, "__wrapped__") else None
+        return f"<jitkit.Kernel {f'{self.__name__}{shown}' if shown else self._signature.title}>"
 
+    @untraced
     def bind(
         self, device: Any = None, *, grid: Any = None, constants: Mapping[str, Any] | None = None
     ) -> None:
@@ -51,12 +76,15 @@ class Kernel(_native.Launcher):
 
     def using(self, **keywords: Any) -> _native.Launchable:
         """The kernel with launch keywords set, whatever its own parameters are called."""
+        if traced.is_compiling():
+            return traced.Launchable(self, None, keywords)  # type: ignore[return-value]
         with naming(self._signature.title):
             self._language.check_options(keywords.keys() - self._signature.setting_targets.keys())
             if keywords.get("constants") is not None:
                 keywords["constants"] = Snapshot(keywords["constants"])
             return self._with_presets(self._signature.presets(keywords))
 
+    @untraced
     def compile(self, target: str, /, *args: Any, **keywords: Any) -> Artifact:
         """Builds the variant that these arguments need on `target`, without launching it."""
         with naming(self._signature.title):
@@ -89,8 +117,10 @@ class Kernel(_native.Launcher):
             member._guards = self._language.captures.guards
         return recipe
 
+    @untraced
     def _resolve(self, call: Call) -> Plan:
         """Called by the launcher for a call of a kind that it has not seen."""
+        pytorch.connect()
         backend = devices.backend(call.device)
         recipe = self._recipe(call, backend.target(call.device.number))
         artifact = self._variants.artifact(recipe)
@@ -103,6 +133,7 @@ class Kernel(_native.Launcher):
             recipe.locate,
         )
 
+    @untraced
     def _refresh(self) -> None:
         """Called by the launcher when a captured value has changed."""
         self._language.forget_captures()
@@ -113,9 +144,13 @@ class Kernel(_native.Launcher):
         self._forget()
         self._guards = ()
 
+    @untraced
     def _explain(self, error: BaseException, plan: Plan | None) -> None:
         """Called by the launcher with each exception on its way out."""
         if isinstance(error, Error):
             if plan:
                 error.args = (plan.locate(str(error)),)
             name_kernel(error, self._signature.title)
+
+
+traced.install(Kernel)

@@ -107,6 +107,8 @@ def _through_run(interface: Any, grid: Any) -> Callable[..., Any]:
 
 def _function_brackets(function: Any, grid: Any) -> Callable[..., Any]:
     twin = _twin(function)
+    if type(grid) is tuple:
+        grid = grid[:3]  # Triton ignores any further sizes
     if twin.is_plain and not function.pre_run_hooks:
         return twin.kernel[grid]
     return _through_run(function, grid)

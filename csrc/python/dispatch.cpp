@@ -1,6 +1,7 @@
 // The path of every launch: read the arguments, find the variant, size the grid, run.
 #include "python/call.h"
 #include "python/cpu_host.h"
+#include "python/profiler.h"
 
 namespace jitkit::python {
 namespace {
@@ -138,6 +139,7 @@ void launch(Launcher* kernel, Call& call, PyObject* grid, Ref& found) {
   launch.arguments = call.reader.arguments;
   if (device.type == Device::cpu) fit_to_process(launch);
   last_launch = {device, launch.stream};
+  const ProfilerRange range(reinterpret_cast<PyObject*>(kernel));
   // Even on a GPU: the driver blocks while its queue is full.
   const WithoutGil released;
   variant.variant->run(launch);
@@ -154,6 +156,16 @@ void launch(Launcher* kernel, Call& call, PyObject* grid, Ref& found) {
   PyErr_Restore(type, error, traceback);
 }
 
+// The call held a tensor that torch is tracing with, so it is to be recorded instead of made.
+[[gnu::cold]] Ref record(Launcher* kernel, PyObject* grid, PyObject* presets, PyObject* const* args,
+                         size_t count, PyObject* keywords) {
+  std::vector<PyObject*> all{reinterpret_cast<PyObject*>(kernel), grid ? grid : Py_None,
+                             presets ? presets : Py_None};
+  all.insert(all.end(), args, args + count + (keywords ? PyTuple_GET_SIZE(keywords) : 0));
+  return Ref::own(PyObject_Vectorcall(JITKIT_IMPORTED("jitkit.traced", "launch"), all.data(),
+                                      count + 3, keywords));
+}
+
 }  // namespace
 
 PyObject* dispatch(Launcher* kernel, PyObject* grid, PyObject* presets, PyObject* const* args,
@@ -164,7 +176,11 @@ PyObject* dispatch(Launcher* kernel, PyObject* grid, PyObject* presets, PyObject
     Call call(*kernel->state, true);
     call.bind(args, PyVectorcall_NARGS(nargsf), keywords);
     if (presets) call.apply(presets);
-    launch(kernel, call, grid, variant);
+    try {
+      launch(kernel, call, grid, variant);
+    } catch (const Traced&) {
+      return record(kernel, grid, presets, args, PyVectorcall_NARGS(nargsf), keywords);
+    }
     return none();
   });
   if (!result) explain(kernel, variant);

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "python/categories.h"
 #include "python/reader.h"
 
 namespace jitkit::python {
@@ -15,6 +16,12 @@ int64_t divide_up(int64_t dividend, int64_t divisor) {
   return dividend / divisor + (dividend % divisor > 0);
 }
 
+// NumPy's integers would wrap.
+Ref widened(PyObject* value) {
+  const bool is_integer = type_info(Py_TYPE(value)).category == Category::integer;
+  return is_integer ? Ref::own(PyNumber_Index(value)) : Ref::share(value);
+}
+
 PyObject* cdiv(PyObject*, PyObject* const* args, Py_ssize_t count) {
   return guarded([&] {
     expect_two("cdiv(a, b)", count);
@@ -26,15 +33,19 @@ PyObject* cdiv(PyObject*, PyObject* const* args, Py_ssize_t count) {
         return Ref::own(PyLong_FromLongLong(divide_up(dividend, divisor)));
       }
     }
-    // Operators only, so that tensors and symbolic sizes work; this form cannot overflow.
-    const Ref quotient = Ref::own(PyNumber_FloorDivide(args[0], args[1]));
-    const Ref whole = Ref::own(PyNumber_Multiply(quotient, args[1]));
-    return Ref::own(PyNumber_Add(quotient, Ref::own(PyObject_RichCompare(whole, args[0], Py_NE))));
+    // Operators only, so that tensors and symbolic sizes work.
+    const Ref a = widened(args[0]), b = widened(args[1]), one = Ref::own(PyLong_FromLong(1));
+    const Ref padded = Ref::own(PyNumber_Add(a, Ref::own(PyNumber_Subtract(b, one))));
+    return Ref::own(PyNumber_FloorDivide(padded, b));
   });
 }
 
 PyObject* next_power_of_2(PyObject*, PyObject* value) {
   return guarded([&] {
+    // Reading a symbolic size would hold a traced graph to its present value.
+    if (!PyLong_CheckExact(value) && !std::strcmp(Py_TYPE(value)->tp_name, "SymInt")) {
+      return Ref::own(PyObject_CallOneArg(JITKIT_IMPORTED("jitkit.helpers", "by_doubling"), value));
+    }
     int overflow;
     const int64_t n = PyLong_AsLongLongAndOverflow(value, &overflow);
     if (n < 0 || overflow) {

@@ -3,6 +3,8 @@
 
 #include <structmember.h>
 
+#include "python/shadowing.h"
+
 namespace jitkit::python {
 
 Signature::Signature(PyObject* object) : source(Ref::share(object)) {
@@ -85,8 +87,10 @@ PyObject* call_launcher(PyObject* self, PyObject* const* args, size_t count, PyO
 }
 
 PyObject* new_launcher(PyTypeObject* type, PyObject*, PyObject*) {
-  // Before Python 3.12, a class statement does not inherit the fast call.
-  if (type->tp_call == PyVectorcall_Call) type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+  // A subclass's slots were set from its bases' shadows.
+  type->tp_call = PyVectorcall_Call;
+  type->tp_as_mapping->mp_subscript = launcher_type.tp_as_mapping->mp_subscript;
+  inherit_fast_call(type);
   PyObject* self = type->tp_alloc(type, 0);
   if (self) as_launcher(self)->vectorcall = call_launcher;
   return self;
@@ -157,6 +161,13 @@ PyMemberDef launcher_members[] = {
     {},
 };
 
+PyMemberDef launchable_members[] = {
+    {"_kernel", T_OBJECT, offsetof(Launchable, kernel), READONLY, nullptr},
+    {"_grid", T_OBJECT, offsetof(Launchable, grid), READONLY, nullptr},
+    {"_presets", T_OBJECT, offsetof(Launchable, presets), READONLY, nullptr},
+    {},
+};
+
 PyMappingMethods launcher_brackets{
     nullptr,
     [](PyObject* self, PyObject* grid) { return new_launchable(as_launcher(self), grid, nullptr); },
@@ -169,20 +180,11 @@ PyMappingMethods launchable_brackets{nullptr,
                                      },
                                      nullptr};
 
-PyTypeObject callable_type(const char* name, size_t size, PyMappingMethods* brackets) {
-  PyTypeObject type = collected_type(name, size);
-  type.tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
-  type.tp_vectorcall_offset = sizeof(PyObject);
-  type.tp_call = PyVectorcall_Call;
-  type.tp_as_mapping = brackets;
-  return type;
-}
-
 }  // namespace
 
 PyTypeObject launcher_type = [] {
-  PyTypeObject type =
-      callable_type("jitkit._native.Launcher", sizeof(Launcher), &launcher_brackets);
+  PyTypeObject type = callable_type("jitkit._native.Launcher", sizeof(Launcher));
+  type.tp_as_mapping = &launcher_brackets;
   type.tp_flags |= Py_TPFLAGS_BASETYPE;
   type.tp_new = new_launcher;
   type.tp_init = init_launcher;
@@ -195,10 +197,11 @@ PyTypeObject launcher_type = [] {
 }();
 
 PyTypeObject launchable_type = [] {
-  PyTypeObject type =
-      callable_type("jitkit._native.Launchable", sizeof(Launchable), &launchable_brackets);
+  PyTypeObject type = callable_type("jitkit._native.Launchable", sizeof(Launchable));
+  type.tp_as_mapping = &launchable_brackets;
   type.tp_traverse = visit_launchable;
   type.tp_dealloc = free_launchable;
+  type.tp_members = launchable_members;
   return type;
 }();
 

@@ -6,6 +6,8 @@
 #include "launch/cuda_function.h"
 #include "python/helpers.h"
 #include "python/launcher.h"
+#include "python/profiler.h"
+#include "python/shadowing.h"
 
 namespace jitkit::python {
 
@@ -147,6 +149,8 @@ PyMethodDef functions[] = {
     {"cpu_load", entry<cpu_load>, METH_VARARGS, nullptr},
     {"cpu_helpers", entry<cpu_helpers>, METH_NOARGS, nullptr},
     {"take_last_launch", entry<take_last_launch>, METH_NOARGS, nullptr},
+    {"shadow", entry<shadow>, METH_VARARGS, nullptr},
+    {"watch_profiler", entry<ProfilerRange::watch>, METH_VARARGS, nullptr},
     {"demangle", entry<demangle>, METH_O, nullptr},
     {"inspect", entry<inspect>, METH_VARARGS, nullptr},
     {"encode", entry<encode>, METH_VARARGS, nullptr},
@@ -164,7 +168,7 @@ PyMODINIT_FUNC PyInit__native() {
   return guarded([] {
     Ref module = Ref::own(PyModule_Create(&definition));
     if (PyModule_AddFunctions(module, helper_functions)) throw Raised();
-    for (PyTypeObject* type : {&launcher_type, &launchable_type, &variant_type}) {
+    for (PyTypeObject* type : {&launcher_type, &launchable_type, &variant_type, &forwarder_type}) {
       if (PyModule_AddType(module, type)) throw Raised();
     }
     return module;

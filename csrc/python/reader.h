@@ -33,6 +33,11 @@ struct Layout {
   std::vector<int64_t> strides;
 };
 
+// Thrown for a value that stands for another while torch traces a program.
+struct Traced : Error {
+  Traced() : Error(Fault::argument, "a traced tensor has no memory to read.") {}
+};
+
 class Reader {
  public:
   // Unless `launching`, tensors need no memory and may lie on any devices.

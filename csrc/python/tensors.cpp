@@ -132,6 +132,7 @@ void Reader::read_foreign(PyObject* value, uint8_t traits) {
   PyObject* adapted = kept_.emplace_back(
       Ref::own(PyObject_CallFunctionObjArgs(JITKIT_IMPORTED("jitkit.foreign", "adapt"), value,
                                             parameter, launching_ ? Py_True : Py_False, nullptr)));
+  if (adapted == Py_NotImplemented) throw Traced();
   if (!PyTuple_Check(adapted)) return read(adapted, traits);
 
   Argument& argument = next();
@@ -143,6 +144,7 @@ void Reader::read_foreign(PyObject* value, uint8_t traits) {
     return read_foreign(carrier, traits);
   }
   argument.kind = Kind::tensor;
+  argument.read_only |= integer_at(adapted, "read_only");
   if (const int64_t dtype = integer_at(adapted, "dtype")) argument.dtype = DType::from_id(dtype);
   if (const int32_t gpu = integer_at(adapted, "gpu"); gpu >= 0) {
     argument.device = {Device::cuda, gpu};

@@ -1,7 +1,6 @@
 """The last step of both languages when the target is the CPU."""
 
 import dataclasses
-import functools
 
 import llvmlite
 
@@ -14,16 +13,11 @@ def description() -> list[object]:
     return [llvmlite.__version__, host.triple, host.cpu, sorted(host.features)]
 
 
-@functools.lru_cache(16)
-def _build(llvm_ir: str) -> bytes:
-    return codegen.build(llvm_ir, machine.host())
-
-
 def finish(front_end: Artifact, program: abi.Program) -> Artifact:
     """The front end's artifact, with the program as its binary."""
     return dataclasses.replace(
         front_end,
-        binary=_build(program.llvm_ir),
+        binary=codegen.build(program.llvm_ir, machine.host()),
         needs=dataclasses.replace(front_end.needs, scratch=program.workspace),
         packed_asm=pack_asm(front_end.asm | {"llir": program.llvm_ir}),
     )

@@ -10,6 +10,7 @@ from jitkit.arguments import Call
 from jitkit.artifact import Artifact
 from jitkit.errors import ArgumentError, naming
 from jitkit.kernels import Kernel
+from jitkit.pytorch import untraced
 from jitkit.signature import SETTINGS, Presets, Rule, Signature
 from jitkit.tuning import winners
 from jitkit.tuning.agreement import Tolerance
@@ -42,6 +43,7 @@ class TunedKernel(Kernel):
         super().__init__(signature, base._language, base._bindings)
         self._base, self._space, self._tuner = base, space, Tuner(base, space, options)
         self._variants, self._family = base._variants, base._family
+        self._configs = space.configs
         self._guards = base._guards
         self._family.add(self)
         winners.tuned_kernels.add(self)
@@ -55,6 +57,7 @@ class TunedKernel(Kernel):
         """Builds one configuration, whose parameters are given like the others."""
         return self._base.compile(target, *args, **keywords)
 
+    @untraced
     def _choose(self, call: Call, grid: Any, stream: int) -> Choice:
         """Called by the launcher for a key that it has not seen."""
         site = Site(self._base, call, grid, stream)
@@ -90,6 +93,7 @@ def autotune(
 
     docs/tuning.md describes the options.
     """
+    given = dict(locals())
 
     def decorate(base: Kernel) -> TunedKernel:
         if type(base) is not Kernel:
@@ -116,11 +120,16 @@ def autotune(
                 distributed,
             )
         tuned = TunedKernel(base, tunable, options)
+        tuned._remake, tuned.__module__ = (_tune_again, (base, given)), base.__module__
         if hasattr(base, "__wrapped__"):
-            functools.update_wrapper(tuned, base.__wrapped__, updated=())
+            functools.update_wrapper(tuned, base, updated=())
         return tuned
 
     return decorate
+
+
+def _tune_again(base: Kernel, given: dict[str, Any]) -> TunedKernel:
+    return autotune(**given)(base)
 
 
 def _check_tunable(base: Kernel, space: Space) -> None:

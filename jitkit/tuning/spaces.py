@@ -69,6 +69,7 @@ class Space:
         self.names = dict.fromkeys(name for config in configs for name in config).keys()
         self._signature = signature
         self._configs = self._by_label(configs)
+        self.configs = list(self._configs.values())
         self._where = where
         self._where_names = self._names_taken(where) if where else []
 

@@ -35,7 +35,7 @@ def test_it_nests_and_undoes_itself(device):
     with pytest.raises(jk.ArgumentError, match="'n' is missing"), jk.patch_triton():
         with jk.patch_triton():
             increment[grid](x, 20, BLOCK=16)
-        increment[(2,)](x, 20, 16, num_warps=2)
+        increment[(2, 1, 1, 1)](x, 20, 16, num_warps=2)
         increment[(2,)](x)
     assert x.tolist() == [2] * 20
     assert methods() == before

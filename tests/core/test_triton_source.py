@@ -149,6 +149,9 @@ def test_options():
     wide = jk.kernel(put.__wrapped__, num_warps=8)
     assert "reqntid 256" in wide.compile("sm_80", out, 2).asm["ptx"]
     assert "reqntid 64" in wide.compile("sm_80", out, 2, num_warps=2).asm["ptx"]
+    assert wide.compile("cpu", out, 2) and (compiles := jk.stats().compiles)
+    assert wide.compile("cpu", out, 2, num_warps=2, num_stages=5)
+    assert jk.stats().compiles == compiles
     for keywords, message in [
         ({"num_warp": 2}, "Did you mean 'num_warps'"),
         ({"num_warps": 3}, "power of 2"),

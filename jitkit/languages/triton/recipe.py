@@ -22,6 +22,10 @@ _SCRATCH = tuple(
     for name in ("global_scratch", "profile_scratch")
 )
 
+# These change nothing on the CPU, unless the kernel asks for its number of warps or threads.
+_FOR_GPUS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_ASKS = re.compile(r"num_(?:warps|threads)\b")
+
 
 class TritonRecipe:
     roots: Sequence[Path] = ()
@@ -37,18 +41,22 @@ class TritonRecipe:
     ) -> None:
         self._function, self._binding, self._target = function, binding, target
         self._locate = locate
+        self._scope = Scope(captures)
+        source = self._scope.describe([function, binding.constexprs])
         try:
             self._options, compiler = internals.configure(target, function, options)
         except (AssertionError, TypeError, ValueError) as error:
             raise ArgumentError(f"Triton refuses the options {options}: {error}") from None
-        self._scope = Scope(captures)
+        if target.backend == "cpu" and not any(_ASKS.search(f.src) for f in self._scope.functions):
+            options = {name: value for name, value in options.items() if name not in _FOR_GPUS}
+            self._options, compiler = internals.configure(target, function, options)
         chosen = binding.chosen
         self.facts = _facts(chosen) | {k: repr(v) for k, v in options.items()}
         self.facts["target"] = target.name
         self.source_key = digest(
             target,
             compiler,
-            self._scope.describe([function, binding.constexprs]),
+            source,
             _libdevice_version() if target.backend == "cpu" else None,
         )
         constants = self._scope.describe(list(chosen.constants.values()))
@@ -115,10 +123,11 @@ class TritonRecipe:
         return lay_out([*params, *(() if self._target.backend == "cpu" else _SCRATCH)])
 
     def _for_cpu(self, artifact: Artifact, text: str) -> Artifact:
+        from jitkit.cpu import machine, ttir
         from jitkit.languages import on_cpu
 
         try:
-            program = _lower(text)
+            program = ttir.lower(text, machine.host(), _to_ptx)
         except UnsupportedError as error:
             raise UnsupportedError(self.locate(str(error))) from None
         return on_cpu.finish(artifact, program)
@@ -166,13 +175,6 @@ def _libdevice_version() -> object:
     from jitkit.languages.cuda import toolkit
 
     return toolkit.find().versions
-
-
-@functools.lru_cache(16)  # configurations that differ only in a GPU's options have one IR
-def _lower(text: str) -> Any:
-    from jitkit.cpu import machine, ttir
-
-    return ttir.lower(text, machine.host(), _to_ptx)
 
 
 def _to_ptx(source: str) -> str:

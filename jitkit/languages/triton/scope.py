@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from jitkit import _native
+from jitkit import _native, helpers
 from jitkit.arguments import like
 from jitkit.captures import MISSING, Captures
 from jitkit.errors import CompileError
@@ -147,7 +147,7 @@ class Scope:
             return like(value, [self.for_compiler(item) for item in value])
         if internals.is_constexpr(value):
             return internals.constexpr(self.for_compiler(value.value))
-        if value is _native.cdiv:
+        if value is helpers.cdiv:
             return sys.modules["triton.language"].cdiv
         function = _unwrap(value)
         if not internals.is_jit(function) or id(function.fn) not in self._reads:

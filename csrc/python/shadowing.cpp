@@ -1,0 +1,47 @@
+#include "python/shadowing.h"
+
+namespace jitkit::python {
+namespace {
+
+struct Forwarder {
+  PyObject_HEAD
+  vectorcallfunc vectorcall;
+  PyObject* function;  // one of this module's, which live for ever
+};
+
+PyObject* forward(PyObject* self, PyObject* const* args, size_t count, PyObject* names) {
+  return PyObject_Vectorcall(reinterpret_cast<Forwarder*>(self)->function, args, count, names);
+}
+
+PyObject* new_forwarder(PyTypeObject* type, PyObject* args, PyObject*) {
+  PyObject* function;
+  if (!PyArg_ParseTuple(args, "O!", &PyCFunction_Type, &function)) return nullptr;
+  inherit_fast_call(type);
+  auto* self = reinterpret_cast<Forwarder*>(type->tp_alloc(type, 0));
+  if (!self) return nullptr;
+  self->vectorcall = forward;
+  self->function = Py_NewRef(function);
+  return reinterpret_cast<PyObject*>(self);
+}
+
+}  // namespace
+
+Ref shadow(PyObject* args) {
+  PyTypeObject* type;
+  PyObject *name, *function;
+  if (!PyArg_ParseTuple(args, "O!UO", &PyType_Type, &type, &name, &function) ||
+      PyDict_SetItem(type->tp_dict, name, function)) {
+    throw Raised();
+  }
+  PyType_Modified(type);
+  return none();
+}
+
+PyTypeObject forwarder_type = [] {
+  PyTypeObject type = callable_type("jitkit._native.Forwarder", sizeof(Forwarder));
+  type.tp_flags = (type.tp_flags | Py_TPFLAGS_BASETYPE) & ~Py_TPFLAGS_HAVE_GC;
+  type.tp_new = new_forwarder;
+  return type;
+}();
+
+}  // namespace jitkit::python

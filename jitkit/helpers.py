@@ -1,0 +1,46 @@
+"""The helpers for grid functions: native when called, and Python when torch.compile traces them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from jitkit import _native
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def _native_when_eager(traced: _F) -> _F:
+    native = getattr(_native, traced.__name__)
+    members = {
+        "__module__": "jitkit",
+        "__doc__": native.__doc__,
+        "__reduce__": lambda self: traced.__name__,
+        "__repr__": lambda self: f"jitkit.{traced.__name__}",
+    }
+    kind = type(traced.__name__, (_native.Forwarder,), members)
+    helper = kind(native)
+    vars(helper).update(__name__=traced.__name__, __wrapped__=native)
+    _native.shadow(kind, "__call__", lambda self, *args: traced(*args))
+    return cast(_F, helper)
+
+
+@_native_when_eager
+def cdiv(a: Any, b: Any, /) -> Any:
+    return (a + b - 1) // b
+
+
+def by_doubling(n: int) -> int:
+    """Holds a symbolic size to a range, not to one value."""
+    power = 1
+    while power < n:
+        power *= 2
+    return power
+
+
+@_native_when_eager
+def next_power_of_2(n: int, /) -> int:
+    return by_doubling(n)
+
+
+@_native_when_eager
+def cdiv_sum(t: Any, d: int, /) -> int:
+    return cast(int, ((t + d - 1) // d).sum().item())

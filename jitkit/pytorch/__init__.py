@@ -1,0 +1,37 @@
+"""jitkit inside PyTorch: its tracers, its operators and its profiler."""
+
+import sys
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, TypeVar
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_untraced: list[CodeType] = []
+
+
+def untraced(function: _F) -> _F:
+    """Keeps Dynamo out of a function and all that it calls, at no cost per call.
+
+    Where Dynamo gives up on a user's frame, it still tries to compile each frame below that one.
+    """
+    _untraced.append(function.__code__)
+    if "jitkit.pytorch.internals" in sys.modules:
+        _hide_from_dynamo()
+    return function
+
+
+def connect() -> None:
+    """Registers the launch operator and watches the profiler, if the program uses torch."""
+    if "torch.export" in sys.modules and "jitkit.pytorch.launching" not in sys.modules:
+        from jitkit.pytorch import internals, launching  # noqa: F401
+
+        internals.watch_profiler()
+        _hide_from_dynamo()
+
+
+def _hide_from_dynamo() -> None:
+    from jitkit.pytorch import internals
+
+    while _untraced:
+        internals.never_trace(_untraced.pop())
