@@ -25,3 +25,10 @@ file(GLOB python_sources CONFIGURE_DEPENDS python/*.cpp)
 Python_add_library(_native MODULE WITH_SOABI ${python_sources})
 target_link_libraries(_native PRIVATE launch)
 install(TARGETS _native DESTINATION jitkit)
+
+# A module of its own, which only users of jitkit.memory load.
+file(GLOB memory_sources CONFIGURE_DEPENDS memory/*.cpp)
+Python_add_library(_memory MODULE WITH_SOABI ${memory_sources} launch/cuda_driver.cpp)
+target_include_directories(_memory PRIVATE .)
+target_link_libraries(_memory PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+install(TARGETS _memory DESTINATION jitkit)

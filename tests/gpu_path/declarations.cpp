@@ -5,6 +5,8 @@
 #include <type_traits>
 
 #include "launch/cuda_api.h"
+#include "memory/cuda_memory_api.h"
+#include "memory/unpooled.h"
 #include "python/dlpack.h"
 
 using namespace jitkit;
@@ -54,6 +56,26 @@ SAME_PLACE(PoolProperties, location_id, CUmemPoolProps, location.id);
 SAME_VALUE(PoolProperties().allocation_type, CU_MEM_ALLOCATION_TYPE_PINNED);
 SAME_VALUE(PoolProperties().location_type, CU_MEM_LOCATION_TYPE_DEVICE);
 
+SAME_VALUE(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
+SAME_VALUE(kSupportsVirtualMemory, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+SAME_VALUE(kSupportsRdmaWithVirtualMemory,
+           CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+SAME_VALUE(kMinimumGranularity, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+
+SAME_SIZE(PageProperties, CUmemAllocationProp);
+SAME_PLACE(PageProperties, handle_types, CUmemAllocationProp, requestedHandleTypes);
+SAME_PLACE(PageProperties, location_type, CUmemAllocationProp, location.type);
+SAME_PLACE(PageProperties, location_id, CUmemAllocationProp, location.id);
+SAME_PLACE(PageProperties, rdma_capable, CUmemAllocationProp, allocFlags.gpuDirectRDMACapable);
+SAME_VALUE(PageProperties().allocation_type, CU_MEM_ALLOCATION_TYPE_PINNED);
+SAME_VALUE(PageProperties().location_type, CU_MEM_LOCATION_TYPE_DEVICE);
+
+SAME_SIZE(PageAccess, CUmemAccessDesc);
+SAME_PLACE(PageAccess, location_id, CUmemAccessDesc, location.id);
+SAME_PLACE(PageAccess, flags, CUmemAccessDesc, flags);
+SAME_VALUE(PageAccess().location_type, CU_MEM_LOCATION_TYPE_DEVICE);
+SAME_VALUE(PageAccess().flags, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+
 // Parameters must be passed alike. A pointer to a number must also point to one of the same size,
 // since the driver writes through it; handles and structs may be declared void.
 template <class Ours, class Theirs>
@@ -80,10 +102,12 @@ constexpr bool same_text(const char* a, const char* b) {
   return *a == *b && (!*a || same_text(a + 1, b + 1));
 }
 #define QUOTED(name) #name
+struct Functions : Api, MemoryApi {};
 #define CHECK_FUNCTION(name, ...)                \
   static_assert(same_text(#name, QUOTED(name))); \
-  static_assert(called_alike(decltype(Api::name){}, decltype(&name){}), #name);
+  static_assert(called_alike(decltype(Functions::name){}, decltype(&name){}), #name);
 JITKIT_CUDA_FUNCTIONS(CHECK_FUNCTION)
+JITKIT_CUDA_MEMORY_FUNCTIONS(CHECK_FUNCTION)
 
 SAME_SIZE(DType, DLDataType);
 SAME_PLACE(DType, bits, DLDataType, bits);
@@ -116,6 +140,9 @@ SAME_PLACE(dlpack::Tensor, byte_offset, DLTensor, byte_offset);
 SAME_PLACE(dlpack::VersionedTensor, flags, DLManagedTensorVersioned, flags);
 SAME_PLACE(dlpack::VersionedTensor, tensor, DLManagedTensorVersioned, dl_tensor);
 SAME_VALUE(dlpack::kReadOnly, DLPACK_FLAG_BITMASK_READ_ONLY);
+
+SAME_PLACE(memory::Unpooled, tensor, DLManagedTensor, dl_tensor);
+SAME_PLACE(memory::Unpooled, deleter, DLManagedTensor, deleter);
 
 SAME_PLACE(dlpack::ExchangeApi, older, DLPackExchangeAPI, header.prev_api);
 SAME_PLACE(dlpack::ExchangeApi, read_tensor, DLPackExchangeAPI, dltensor_from_py_object_no_sync);

@@ -24,13 +24,20 @@ std::shared_ptr<Allocation> allocation_at(CUdeviceptr address) {
 void check_range(CUdeviceptr address, size_t size, bool may_be_pageable) {
   auto allocation = allocation_at(address);
   require(allocation || may_be_pageable, CUDA_ERROR_INVALID_VALUE, "not a device address");
+  while (allocation && allocation->kind == Allocation::kMapped) {  // Adjacent mappings join up.
+    char* end = allocation->base + allocation->size;
+    auto next = allocation_at(reinterpret_cast<CUdeviceptr>(end));
+    if (to_pointer(address) + size <= end || !next || next->kind != Allocation::kMapped) break;
+    allocation = next;
+  }
   require(!allocation || to_pointer(address) + size <= allocation->base + allocation->size,
           CUDA_ERROR_INVALID_VALUE, "the range runs past the end of its allocation");
 }
 
 std::shared_ptr<Allocation> release(CUdeviceptr address) {
   auto found = world.allocations.find(address);
-  require(found != world.allocations.end() && found->second->kind <= Allocation::kGraph,
+  require(found != world.allocations.end() && found->second->kind <= Allocation::kGraph &&
+              found->second->kind != Allocation::kMapped,
           CUDA_ERROR_INVALID_VALUE, "the address is not one that the driver handed out");
   return world.allocations.extract(found).mapped();
 }

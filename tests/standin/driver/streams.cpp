@@ -165,6 +165,10 @@ CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
   return entry(__func__, [&] { *id = stream_of(handle).id; });
 }
 
+CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
+  return entry(__func__, [&] { *context = reinterpret_cast<CUcontext>(stream_of(handle).device); });
+}
+
 CUresult cuStreamSynchronize(CUstream handle) {
   return entry(__func__, [&] {
     forbid_during_capture();
@@ -221,6 +225,14 @@ CUresult cuEventSynchronize(CUevent handle) {
 }
 
 // The slowest GPU allowed: work has finished only once the host has waited for it.
+CUresult cuEventQuery(CUevent handle) {
+  return entry(__func__, [&] {
+    forbid_during_capture();
+    require(world.host.includes(uncaptured_event(handle).clock), CUDA_ERROR_NOT_READY,
+            "the event is pending");
+  });
+}
+
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   return entry(__func__, [&] {
     for (CUevent handle : {start, end}) {

@@ -97,7 +97,7 @@ struct ConstantHistory {
 };
 
 struct Allocation {
-  enum Kind { kDevice, kPooled, kGraph, kVariable, kForeign, kPinned } kind;
+  enum Kind { kDevice, kPooled, kMapped, kGraph, kVariable, kForeign, kPinned } kind;
   Device* device;
   char* base;
   size_t size;

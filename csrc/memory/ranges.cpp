@@ -1,0 +1,116 @@
+#include "memory/ranges.h"
+
+#include <algorithm>
+
+namespace jitkit::memory {
+namespace {
+
+constexpr size_t kSmall = 1 << 20;
+
+// std::partition_point without branches, which unpredictable sizes would make expensive.
+template <class Item, class Before>
+size_t count_before(const std::vector<Item>& items, Before before) {
+  if (items.empty()) return 0;
+  size_t first = 0;
+  for (size_t count = items.size(); count > 1; count -= count / 2) {
+    first += count / 2 & -size_t(before(items[first + count / 2 - 1]));
+  }
+  return first + before(items[first]);
+}
+
+}  // namespace
+
+size_t FreeRanges::take_best_fit(size_t size) {
+  const size_t rank = rank_of(SizeKey(size) << 64);
+  if (rank == by_size_.size()) return kNowhere;
+  const size_t index = first_reaching(size_t(by_size_[rank]));
+  // Small blocks gather at a hole's far end, so that they do not part large ones. The last range
+  // is the arena's unmapped rest, whose far end would cost a page.
+  const Range hole = by_address_[index];
+  const size_t start = size < kSmall && hole.end != size_ ? hole.end - size : hole.start;
+  carve(index, {start, start + size});
+  return start;
+}
+
+size_t FreeRanges::take_lowest(size_t size, size_t floor) {
+  for (size_t index = first_reaching(floor); index < by_address_.size(); ++index) {
+    const size_t start = std::max(by_address_[index].start, floor);
+    if (start + size > by_address_[index].end) continue;
+    carve(index, {start, start + size});
+    return start;
+  }
+  return kNowhere;
+}
+
+bool FreeRanges::take_exactly(Range wanted) {
+  if (!is_free(wanted)) return false;
+  carve(first_reaching(wanted.end), wanted);
+  return true;
+}
+
+void FreeRanges::give_back(Range range) {
+  const size_t index = first_reaching(range.start);
+  const bool joins_previous = index < by_address_.size() && by_address_[index].end == range.start;
+  const size_t next = index + joins_previous;
+  const bool joins_next = next < by_address_.size() && by_address_[next].start == range.end;
+  if (joins_previous) range.start = by_address_[index].start;
+  if (joins_next) range.end = by_address_[next].end;
+  if (joins_previous && joins_next) remove(next);
+  joins_previous || joins_next ? resize(index, range) : add(index, range);
+}
+
+bool FreeRanges::is_free(Range range) const {
+  const size_t index = first_reaching(range.end);
+  return index < by_address_.size() && by_address_[index].start <= range.start;
+}
+
+std::vector<Range> FreeRanges::in_use() const {
+  std::vector<Range> used;
+  size_t from = 0;
+  for (const auto [start, end] : by_address_) {
+    if (from < start) used.push_back({from, start});
+    from = end;
+  }
+  if (from < size_) used.push_back({from, size_});
+  return used;
+}
+
+size_t FreeRanges::first_reaching(size_t offset) const {
+  return count_before(by_address_, [=](const Range& range) { return range.end < offset; });
+}
+
+size_t FreeRanges::rank_of(SizeKey key) const {
+  return count_before(by_size_, [=](SizeKey other) { return other < key; });
+}
+
+void FreeRanges::add(size_t index, Range range) {
+  by_address_.insert(by_address_.begin() + index, range);
+  by_size_.insert(by_size_.begin() + rank_of(key_of(range)), key_of(range));
+}
+
+void FreeRanges::remove(size_t index) {
+  by_size_.erase(by_size_.begin() + rank_of(key_of(by_address_[index])));
+  by_address_.erase(by_address_.begin() + index);
+}
+
+void FreeRanges::resize(size_t index, Range range) {
+  const auto from = by_size_.begin() + rank_of(key_of(by_address_[index]));
+  const auto to = by_size_.begin() + rank_of(key_of(range));
+  if (to > from) {
+    *std::move(from + 1, to, from) = key_of(range);
+  } else {
+    std::move_backward(to, from, from + 1);
+    *to = key_of(range);
+  }
+  by_address_[index] = range;
+}
+
+void FreeRanges::carve(size_t index, Range wanted) {
+  const Range hole = by_address_[index];
+  const Range before{hole.start, wanted.start}, after{wanted.end, hole.end};
+  const bool keeps_before = before.start < before.end, keeps_after = after.start < after.end;
+  keeps_before || keeps_after ? resize(index, keeps_after ? after : before) : remove(index);
+  if (keeps_before && keeps_after) add(index, before);
+}
+
+}  // namespace jitkit::memory

@@ -1,0 +1,45 @@
+// The free parts of an address range. Neighbours are always merged.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace jitkit::memory {
+
+constexpr size_t kNowhere = ~size_t(0);
+
+struct Range {
+  size_t start, end;
+};
+
+class FreeRanges {
+ public:
+  explicit FreeRanges(size_t size) : size_(size) { add(0, {0, size}); }
+
+  // These two give an offset, or kNowhere.
+  size_t take_best_fit(size_t size);
+  size_t take_lowest(size_t size, size_t floor);
+
+  bool take_exactly(Range wanted);  // false if any of it is in use
+  void give_back(Range range);
+  bool is_free(Range range) const;
+  std::vector<Range> in_use() const;
+
+ private:
+  __extension__ using SizeKey = unsigned __int128;  // the size, then the end
+
+  static SizeKey key_of(Range range) { return SizeKey(range.end - range.start) << 64 | range.end; }
+  size_t first_reaching(size_t offset) const;
+  size_t rank_of(SizeKey key) const;
+  void add(size_t index, Range range);
+  void remove(size_t index);
+  void resize(size_t index, Range range);
+  void carve(size_t index, Range wanted);
+
+  // Sorted arrays: for the hundreds of holes that a model leaves, several times faster than trees.
+  size_t size_;
+  std::vector<Range> by_address_;
+  std::vector<SizeKey> by_size_;
+};
+
+}  // namespace jitkit::memory

@@ -1,0 +1,19 @@
+// An allocation straight from the driver, which torch can adopt through DLPack.
+#pragma once
+
+#include "launch/cuda_api.h"
+#include "python/dlpack.h"
+
+namespace jitkit::memory {
+
+// A DLManagedTensor of bytes, followed by what it points to.
+struct Unpooled {
+  dlpack::Tensor tensor;
+  void* manager;
+  void (*deleter)(Unpooled*);
+  int64_t size;
+};
+
+Unpooled* allocate_unpooled(int device, size_t nbytes, cuda::Handle stream);
+
+}  // namespace jitkit::memory
