@@ -30,6 +30,8 @@ def kernel(fn: Any = None, *, lang: str = "triton", grid: Any = None, **options:
     """
     if fn is None:
         return functools.partial(kernel, lang=lang, grid=grid, **options)
+    if hasattr(fn, "configs") or isinstance(getattr(fn, "values", None), dict):
+        return _of_wrapper(fn, grid is not None or bool(options))
     remake = functools.partial(kernel, lang=lang, grid=grid, **options), (fn,)
     with naming(getattr(fn, "__name__", "jk.kernel")):
         settings = _take_settings(options)
@@ -54,6 +56,17 @@ def from_source(
     made._remake = remake, (text.path or text.text, name)
     made.__module__ = caller.f_globals.get("__name__", "")
     return made
+
+
+def _of_wrapper(wrapper: Any, has_options: bool) -> Any:
+    from jitkit.patching import rerouted
+
+    if has_options:
+        raise ArgumentError(
+            "a kernel under triton.autotune or triton.heuristics takes no options. Give its grid "
+            "in brackets, or use jk.autotune."
+        )
+    return rerouted(wrapper)
 
 
 def _take_settings(options: dict[str, Any]) -> dict[str, Any]:

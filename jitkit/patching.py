@@ -1,5 +1,6 @@
 """Routes other libraries' unmodified `@triton.jit` launches through jitkit."""
 
+import copy
 import functools
 import math
 import threading
@@ -12,10 +13,11 @@ from triton.runtime import Autotuner, Heuristics, JITFunction
 
 from jitkit import _native
 from jitkit.artifact import Artifact
-from jitkit.decorator import kernel
+from jitkit.bindings import Bindings
 from jitkit.errors import CompileError, LaunchError
 from jitkit.kernels import Kernel
 from jitkit.languages.triton import internals
+from jitkit.languages.triton.definition import Definition
 from jitkit.tuning.kernels import autotune
 from jitkit.tuning.timing import bench
 
@@ -54,10 +56,11 @@ class _Twin:
     """jitkit's version of one of Triton's functions, kept on that function."""
 
     def __init__(self, function: Any) -> None:
-        self.source, self.kernel = function.src, kernel(function)
+        self.source, language = function.src, Definition(function, {})
+        self.kernel = Kernel(language.signature, language, Bindings(None, None))
         # Triton takes `num_warps=` as an option even where a parameter has that name.
         self.doubled = internals.option_names() & set(function.arg_names)
-        self.is_plain = not self.doubled and type(function).run is _run
+        self.is_plain = not self.doubled and type(function).run is JITFunction.run
 
 
 def _twin(function: Any) -> _Twin:
@@ -147,6 +150,20 @@ def _as_tuned_kernel(tuner: Any) -> Kernel | None:
     return tune(_twin(tuner.fn).kernel)
 
 
+def rerouted(wrapper: Any) -> Any:
+    """A copy of a stack of `triton.autotune` and `triton.heuristics` that launches with jitkit."""
+    inner = wrapper.fn
+    if internals.is_jit(inner):
+        function = internals.jit(inner, {})
+        inner = SimpleNamespace(fn=function, run=functools.partial(_run, function))
+    else:
+        inner = rerouted(inner)
+    twin = copy.copy(wrapper)
+    vars(twin).pop("_jitkit", None)
+    vars(twin).update(internals.autotuner_overrides(_bench), fn=inner)
+    return twin
+
+
 def _bench(call: Callable[[], Any], quantiles: Sequence[float]) -> list[float]:
     """In milliseconds, for Triton's tuner, whose own clock needs a GPU."""
     try:
@@ -161,5 +178,9 @@ _REPLACEMENTS = (
     (JITFunction, "__getitem__", _function_brackets),
     (Heuristics, "__getitem__", _heuristics_brackets),
     (Autotuner, "__getitem__", _autotuner_brackets),
-    *((Autotuner, *each) for each in internals.autotuner_overrides(_bench).items()),
+    # As properties, these win over what an instance has remembered.
+    *(
+        (Autotuner, name, property(lambda tuner, value=value: value))  # type: ignore[misc]
+        for name, value in internals.autotuner_overrides(_bench).items()
+    ),
 )

@@ -35,6 +35,8 @@ class Source:
             raise ArgumentError(
                 f"the source is a {type(source).__name__}. Give a str of code, or a Path to a file."
             )
+        if re.fullmatch(r"[^\n;{}()#]+\.(?:cuh?|cpp|py)", source):
+            raise ArgumentError(f"a str is taken as code. For the file, pass Path({source!r}).")
         text = source.removeprefix("\ufeff").replace("\r\n", "\n")
         return cls(_checked(text, "the source"), origin)
 

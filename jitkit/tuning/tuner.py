@@ -81,6 +81,7 @@ class Tuner:
         pin = winners.pinned.get(own.subject)
         if pin and (config := self._from_file(pin, site, configs)) is not None:
             return config, True
+        self._check_pins(key)
         if len(configs) == 1:
             return next(iter(configs.values())), True
         with _measuring.held():
@@ -169,6 +170,17 @@ class Tuner:
     def _family(self, site: Site) -> Neighbours:
         family = Neighbours(self._cache_key(site), f"winners of {self._title}")
         return self._neighbours.setdefault(site.model, family)
+
+    def _check_pins(self, key: dict[str, Any]) -> None:
+        """An entry whose key was mistyped would otherwise just never match."""
+        numbers = [name for name in self._options.key if type(key[name]) in (int, float)]
+        for pin in winners.pinned.values():
+            for name in numbers if pin.kernel == self._title else ():
+                if not isinstance(pin.key.get(name, ""), int | float | None):
+                    raise ArgumentError(
+                        f"{pin.origin}: its key must have a number for {name!r}. "
+                        "Mend or remove the entry."
+                    )
 
     def _from_file(self, pin: Winner, site: Site, configs: dict[str, Config]) -> Config | None:
         """None if `where` rules it out for this call."""

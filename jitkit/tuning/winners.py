@@ -27,7 +27,8 @@ class Winner:
 
     @property
     def subject(self) -> str:
-        return json.dumps([self.kernel, self.device, self.key], sort_keys=True)
+        key = json.loads(json.dumps(self.key), parse_int=float)  # 128.0 is 128
+        return json.dumps([self.kernel, self.device, key], sort_keys=True)
 
 
 found: dict[str, Winner] = {}
@@ -77,10 +78,12 @@ def _entries(path: Path) -> list[Any]:
     except (ValueError, RecursionError) as error:
         raise ArgumentError(f"{path} is not JSON in UTF-8 ({error}). Save it as such.") from error
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
-        raise ArgumentError(f"{path} is not a tuning file. Write one with jk.tuning.save.")
-    if content.get("version") != _VERSION:
+        raise ArgumentError(f'{path} is not a tuning file: its "format" must be "{_FORMAT}".')
+    if not isinstance(content.get("version"), int | float):
+        raise ArgumentError(f'{path}: "version" must be a number, such as {_VERSION}.')
+    if content["version"] != _VERSION:
         raise ArgumentError(
-            f"{path} has version {content.get('version')!r}, and this jitkit reads version "
+            f"{path} has version {content['version']}, and this jitkit reads version "
             f"{_VERSION}. Upgrade jitkit."
         )
     if not isinstance(content.get("winners"), list):

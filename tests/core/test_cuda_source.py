@@ -252,6 +252,13 @@ def test_errors_in_files_name_the_file(tmp_path):
         jk.from_source(tmp_path / "b.cu", "k").compile("sm_90")
     with pytest.raises(jk.CompileError, match=r"cannot read .*c\.cu"):
         jk.from_source(tmp_path / "c.cu", "k")
+    with pytest.raises(jk.ArgumentError, match=r"pass Path\("):
+        jk.from_source(str(tmp_path / "a.cu"), "k")
+
+
+def test_a_reference_parameter_is_refused():
+    with pytest.raises(jk.UnsupportedError, match="declared const int&"):
+        jk.from_source("__global__ void k(const int& n) {}", "k").compile("sm_90")
 
 
 @pytest.mark.parametrize(

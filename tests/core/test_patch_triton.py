@@ -67,6 +67,14 @@ def test_an_autotuner_with_hooks_keeps_them(device):
     assert (x.tolist(), seen, kernel.best_config) == ([4] * 64, [64], hooked)
 
 
+def test_one_wrapped_kernel_needs_no_patch(device):
+    tuned = triton.autotune(CONFIGS, ["n"], restore_value=["x"], cache_results=True)(increment)
+    theirs = triton.heuristics({"EVEN": lambda args: args["n"] % 64 == 0})(tuned)
+    x = torch.zeros(64, device=device)
+    jk.kernel(theirs)[grid](x, 64)
+    assert x.tolist() == [2] * 64 and theirs.fn is tuned and tuned.fn is increment
+
+
 def test_warmup_and_the_handle_it_returns(device):
     x = torch.zeros(16, device=device)
     with jk.patch_triton():

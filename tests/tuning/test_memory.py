@@ -153,6 +153,22 @@ def test_a_broken_file_names_the_entry_and_pins_nothing(old, new, message, tmp_p
     assert not winners.pinned
 
 
+def test_a_mistyped_key_is_an_error_but_a_respelled_number_is_not(x, measured, tmp_path):
+    path = tmp_path / "tuning.json"
+    work(SPACE, key="n")(x, 128)
+    jk.tuning.save(path)
+    text = path.read_text().replace('"delay": 1', '"delay": 10')
+    path.write_text(text.replace("128", "128.0"))
+    jk.tuning.load(path)
+    kernel = work(SPACE, key="n")
+    kernel(x, 128)
+    assert kernel.tunings == []
+    path.write_text(text.replace('"n": 128', '"n": "64"'))
+    jk.tuning.load(path)
+    with pytest.raises(jk.ArgumentError, match=r"entry 1 .*a number for 'n'"):
+        kernel(x, 64)
+
+
 def test_frozen_borrows_the_nearest_valid_winner(x, measured):
     def allowed(n, block):
         return block in {10: (1,), 1000: (2,), 900: (1, 3)}.get(n, (1, 2))

@@ -108,6 +108,7 @@ def _explain_entry(recipe: CudaRecipe, log: str) -> str:
     code = re.sub(r"__\w+__\s*\([^)]*\)", "", constexprs.only_code(recipe.source.text))
     defined = re.findall(r"__global__[^(;]*?(\w+)\s*\(", code)
     complaint = re.findall(r"error: (.*)", log)[0]
+    detail = "" if "_jk_" in complaint else f" ({complaint})"  # our question is of no interest
     if recipe.options.entry.partition("<")[0].rpartition("::")[2] in defined:
         advice = (
             "If it is a template, give each argument through template= or in the name; "
@@ -116,9 +117,7 @@ def _explain_entry(recipe: CudaRecipe, log: str) -> str:
     else:
         advice = f"It defines: {', '.join(defined) or 'none'}. Pass the one to launch as name=."
     origin = recipe.source.path or f"{recipe.source.origin.file}:{recipe.source.origin.line}"
-    return (
-        f"the source ({origin}) has no __global__ function '{recipe.entry}' ({complaint}). {advice}"
-    )
+    return f"the source ({origin}) has no __global__ function '{recipe.entry}'{detail}. {advice}"
 
 
 def _refuse_misuse(recipe: CudaRecipe, text: str, label: str) -> None:

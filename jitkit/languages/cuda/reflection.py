@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from jitkit import _native
 from jitkit.artifact import Encoding, Param, lay_out
+from jitkit.errors import UnsupportedError
 from jitkit.languages.cuda import types
 
 # The names are reserved ones, so that no macro of the user's can touch them.
@@ -81,6 +82,11 @@ def params(answers: Iterable[str]) -> tuple[Param, ...]:
 
 
 def _param(facts: Facts) -> Param:
+    if facts.declared.endswith("&"):
+        raise UnsupportedError(
+            f"a parameter is declared {facts.declared}, and no argument can fill a reference. "
+            "Make it a pointer or a value."
+        )
     if not facts.pointee_alignment:
         encoding = Encoding.of(types.SCALARS.get(facts.element, "record"))
         return Param(facts.declared, encoding, facts.size, facts.alignment)

@@ -52,8 +52,7 @@ class Definition:
         if not isinstance(function, FunctionType) and not internals.is_jit(function):
             raise ArgumentError(
                 f"a kernel is made of a function or a @triton.jit function, but got a "
-                f"{type(function).__name__}. Pass the function inside it (its .fn), or for a "
-                "string or a file use jk.from_source."
+                f"{type(function).__name__}. For a string or a file, use jk.from_source."
             )
         return cls(function, options)
 

@@ -316,10 +316,7 @@ def has_hooks(tuner: Any) -> bool:
 
 def autotuner_overrides(bench: Callable[..., Any]) -> dict[str, Any]:
     """What keeps Triton's tuner from asking for a driver. Its timings stay out of its cache."""
-    return {
-        "do_bench": property(lambda tuner: bench),
-        "check_disk_cache": lambda tuner, key, configs, measure: measure(),
-    }
+    return {"do_bench": bench, "check_disk_cache": lambda key, configs, measure: measure()}
 
 
 def sass(cubin: bytes) -> str:
