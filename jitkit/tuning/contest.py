@@ -14,7 +14,7 @@ from jitkit.errors import ArgumentError, Error, LaunchError
 from jitkit.log import logger
 from jitkit.tuning import agreement, buffers, hardware, references
 from jitkit.tuning.buffers import Buffers, Output, Outputs
-from jitkit.tuning.history import History, Measurement
+from jitkit.tuning.history import RIGHT, History, Measurement
 from jitkit.tuning.options import Options
 from jitkit.tuning.searching import Search
 from jitkit.tuning.sites import Candidate, Site
@@ -25,6 +25,9 @@ from jitkit.views import View
 
 if TYPE_CHECKING:
     from jitkit.tuning.workers import Workers
+
+QUIET_SECONDS = 1.0
+"""How long a search runs before it shows its progress."""
 
 
 class Contest:
@@ -73,7 +76,9 @@ class Contest:
                 order.tell(index, measurement.seconds)
         title = f"tuning {self._site.kernel.__name__}"
         done = min(len(order.seconds), order.total)
-        with tqdm(None, title, order.total, False, initial=done, delay=1, disable=None) as progress:
+        with tqdm(
+            None, title, order.total, False, initial=done, delay=QUIET_SECONDS, disable=None
+        ) as progress:
             while batch := order.ask(self._width):
                 # Compile what is likely to come next too, but never while something is timed.
                 if any(labels[index] not in self._prepared for index in batch):
@@ -137,7 +142,7 @@ class Contest:
         """
         self._has_recalled, history = True, self._history
         incumbent = history.winner(self._configs)
-        for group in {each.group for each in history.measurements.values() if not each.failure}:
+        for group in history.groups(self._configs):
             text = history.fastest(self._configs, group)
             outcome = text and next(self._try_all([text], timed=text == incumbent))[1]
             if not outcome or outcome.error:
@@ -176,7 +181,7 @@ class Contest:
                 )
             if departure := self._difference(outputs, self._expected):
                 measurement.failure = f"its output differs from the reference's: {departure}"
-            measurement.group = 0
+            measurement.group = RIGHT
             return
         for group, theirs in self._groups.items():
             departure = self._difference(outputs, theirs)
@@ -184,7 +189,9 @@ class Contest:
                 measurement.group = group
                 return
             measurement.departure = measurement.departure or departure
-        measurement.group = max(self._groups, default=-1) + 1
+        measurement.group = 1 + max(
+            [RIGHT, *(m.group for m in self._history.measurements.values())]
+        )
         self._groups[measurement.group] = outputs
 
     def _difference(self, ours: Outputs, theirs: Outputs) -> str | None:
@@ -203,11 +210,12 @@ class Contest:
     def _verdict(self) -> str:
         history = self._history
         if winner := history.winner(self._configs):
+            history.settle(self._configs)
             return winner
         tried = {text: each for text, each in history.measurements.items() if text in self._configs}
-        disagree = history.majority() is None and not all(each.failure for each in tried.values())
+        disagree = not all(each.failure for each in tried.values())
         lines = [
-            f"  {text}: {history.failure(text) or each.departure or 'the first output'}"
+            f"  {text}: {each.failure or each.departure or 'the first output'}"
             for text, each in tried.items()
         ]
         history.discard()  # the cause may lie in this call's data, or in this process

@@ -15,6 +15,9 @@ _GENERATIONS = 4  # versions of the source, so that undoing an edit tunes nothin
 _NEIGHBOURS = 1000
 _VERSION = 1
 
+RIGHT = 0
+"""The group of the candidates that have won a vote, or matched the reference."""
+
 
 @dataclass
 class Measurement:
@@ -26,7 +29,7 @@ class Measurement:
     group: int = -1
     """Candidates of one group computed the same output."""
     departure: str | None = None
-    """How its output differs from the first group's."""
+    """How its output differs from that of the first group in its vote."""
 
 
 def cache_key(*parts: Any) -> str:
@@ -79,8 +82,17 @@ class History:
         for each in self.measurements.values():
             each.seconds *= factor
 
-    def majority(self) -> int | None:
-        votes = Counter(each.group for each in self.measurements.values() if not each.failure)
+    def _votes(self, among: Collection[str]) -> Counter[int]:
+        """A group with no member `among` the candidates cannot show its output, so has no say."""
+        running = {text: each.group for text, each in self.measurements.items() if not each.failure}
+        present = {group for text, group in running.items() if text in among}
+        return Counter(group for group in running.values() if group in present)
+
+    def groups(self, among: Collection[str]) -> list[int]:
+        return sorted(self._votes(among))
+
+    def majority(self, among: Collection[str]) -> int | None:
+        votes = self._votes(among)
         return next((group for group, n in votes.items() if 2 * n > votes.total()), None)
 
     def fastest(self, among: Collection[str], group: int | None) -> str | None:
@@ -92,18 +104,20 @@ class History:
         return min(times, key=times.__getitem__, default=None)
 
     def winner(self, among: Collection[str]) -> str | None:
-        return self.fastest(among, self.majority())
+        return self.fastest(among, self.majority(among))
 
-    def failure(self, text: str) -> str | None:
-        """Why a configuration cannot win."""
-        own, majority = self.measurements[text], self.majority()
-        if own.failure or majority in (own.group, None):
-            return own.failure
-        if majority == 0:
-            return f"its output differs from the majority's: {own.departure}"
-        theirs = next(each for each in self.measurements.values() if each.group == majority)
-        detail = f": theirs has {theirs.departure}" if own.group == 0 else ""
-        return f"its output differs from the majority's{detail}"
+    def settle(self, among: Collection[str]) -> None:
+        """Turns the vote into verdicts: the majority joins the right ones, and the others fail."""
+        majority, groups = self.majority(among), self.groups(among)
+        voters = [each for each in self.measurements.values() if each.group in groups]
+        theirs = next((each.departure for each in voters if each.group == majority), None)
+        for each in voters:
+            if each.group != majority and not each.failure:
+                detail = each.departure or f"in theirs, {theirs}"
+                each.failure = f"its output differs from the majority's: {detail}"
+        for each in voters:
+            each.group, each.departure = RIGHT, None
+        self.save()
 
 
 class Neighbours:

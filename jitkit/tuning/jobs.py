@@ -77,6 +77,7 @@ class Stage:
     """Runs jobs on its own copy of a scene, for as long as its process lives."""
 
     def __init__(self, scene: Scene, device: Device) -> None:
+        devices.backend(device)  # imported now, so that it does not count against a job's time
         self._device, self._open = device, ExitStack()
         place = self._open.enter_context(hardware.using(device, 0))
         self._buffers = Buffers(place)

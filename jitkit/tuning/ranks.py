@@ -33,7 +33,7 @@ def agree(options: Options, subject: Any, history: History, tune: Callable[[], s
         own = tune()
         best = history.measurements[own].seconds
         times = {
-            text: math.inf if history.failure(text) else each.seconds / best
+            text: math.inf if each.failure else each.seconds / best
             for text, each in history.measurements.items()
             if text in subject[-1]
         }
@@ -65,7 +65,7 @@ def _best(reports: list[dict[str, float]]) -> str | None:
 
 
 def unless_failed(agreed: str, history: History, configs: Collection[str], title: str) -> str:
-    failure, own = history.failure(agreed), history.winner(configs)
+    failure, own = history.measurements[agreed].failure, history.winner(configs)
     if not failure or not own:
         return agreed
     warnings.warn(

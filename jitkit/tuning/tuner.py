@@ -66,7 +66,7 @@ class Tuner:
                 subject.key,
                 json.loads(text),
                 measurement.seconds,
-                subject.history.failure(text),
+                measurement.failure,
                 text == subject.chosen,
             )
             for subject in list(self._subjects.values())
@@ -128,6 +128,7 @@ class Tuner:
         if agreed not in history.measurements:
             with Contest(site, configs, history, options) as contest:
                 list(contest.measure([agreed]))
+            history.settle(configs)
         return ranks.unless_failed(agreed, history, configs, self._title)
 
     def _is_complete(self, history: History, configs: dict[str, Config]) -> bool:

@@ -3,6 +3,7 @@
 import collections
 import inspect
 import sys
+import time
 import types
 
 import numpy as np
@@ -177,6 +178,22 @@ def test_compiling_for_a_gpu_needs_none(target, stage):
     assert built.binary[:4] == b"\x7fELF" and built.registers > 0
     assert {"ttir", "ttgir", "llir", stage} == set(built.asm)
     assert [(p.name, p.written) for p in built.params[:2]] == [("out", True), ("value", False)]
+
+
+def test_threads_take_turns_in_tritons_parser(monkeypatch, cache_dir):
+    inside, most, parse = [], [], triton.JITFunction.parse
+
+    def watched(function):
+        inside.append(function)
+        time.sleep(0.02)
+        most.append(len(inside))
+        inside.pop()
+        return parse(function)
+
+    monkeypatch.setattr(triton.JITFunction, "parse", watched)
+    outs = [(torch.zeros(1, dtype=dtype), 2) for dtype in (torch.int8, torch.int16, torch.half)]
+    assert len(jk.kernel(put.__wrapped__).compile_many("cpu", outs)) == 3
+    assert set(most) == {1}
 
 
 def test_a_compile_error_points_at_each_line_on_the_way():

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,23 @@ def test_buckets_bound_the_number_of_keys(x, measured):
         kernel(x, n)
     assert len(winners_of(kernel)) <= 14 and measured() == 2 * len(winners_of(kernel))
     assert x[0] == 500
+
+
+def test_calls_of_one_key_with_no_candidate_in_common(x, measured):
+    for expected in (4, 0):
+        kernel = work({"delay": range(4)}, where=lambda n, delay: n % 2 == delay % 2)
+        kernel(x, 8)
+        kernel(x, 9)
+        assert (measured(), failures_of(kernel)) == (expected, [])
+
+
+def test_a_long_search_shows_progress_only_on_a_terminal(x, monkeypatch, capsys):
+    monkeypatch.setattr(contest, "QUIET_SECONDS", 0)
+    work(SPACE, key="n")(x, 8)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(type(sys.stderr), "isatty", lambda self: True)
+    work(SPACE, key="n")(x, 9)
+    assert re.search(r"tuning work: .*0/3", capsys.readouterr().err)
 
 
 def test_dtypes_and_untuned_constexprs_are_in_the_key(measured):

@@ -142,11 +142,11 @@ def test_a_bad_argument_is_reported_as_such():
 
 def test_isolation_survives_a_crash_and_an_endless_loop(device):
     configs = [{"MODE": CRASHES}, SLOW[1], {"MODE": HANGS}, {"MODE": WRONG}, {"delay": 1}]
-    kernel, x = work(configs, isolate=True, timeout=2), torch.zeros(8, device=device)
+    kernel, x = work(configs, isolate=True, timeout=4), torch.zeros(8, device=device)
     kernel(x, 8)
     assert (x.tolist(), winners_of(kernel)) == ([1] * 8, [{"delay": 1}])
     failures = " ".join(failures_of(kernel))
-    assert "crashed" in failures and "timeout=2" in failures and "majority" in failures
+    assert "crashed" in failures and "timeout=4" in failures and "majority" in failures
 
 
 def test_a_worker_gets_aliases_structs_constants_and_grids():

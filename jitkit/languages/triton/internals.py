@@ -23,6 +23,7 @@ from triton.runtime.jit import JITCallable, JITFunction, MockTensor
 
 from jitkit.artifact import TensorMap
 from jitkit.languages.memory_files import memory_file
+from jitkit.locks import ProcessLock
 from jitkit.target import Target
 
 VERSION: str = triton.__version__
@@ -56,6 +57,8 @@ _PREFIXES = (
     "USE_",
 )
 
+# Python 3.11's ast.parse fails at random when two threads are in it.
+_front_end = ProcessLock()
 _configured: dict[str, tuple[Any, str]] = {}
 
 
@@ -229,7 +232,8 @@ def run_compiler(function: Any, chosen: Specialisation, target: Target, options:
     backend.add_stages(passes, options, source.language)
     metadata = {"target": backend.target, **vars(options)}
     codegen = backend.get_codegen_implementation(options)
-    module = source.make_ir(backend.target, options, codegen, backend.get_module_map(), context)
+    with _front_end.held():
+        module = source.make_ir(backend.target, options, codegen, backend.get_module_map(), context)
     stages: dict[str, Any] = {}
     for stage, run in passes.items():
         module = run(module, metadata)
