@@ -1,9 +1,11 @@
 """Whatever shapes the binary is in the key, and nothing else."""
 
 import dataclasses
+import importlib.util
 import logging
 import os
 import shutil
+import sys
 import warnings
 
 import numpy as np
@@ -161,6 +163,27 @@ def test_a_hit_loads_no_compiler_and_sees_other_modules_constants(run_python, tm
         "(1, 0) False False\n5.0 0\n",
         "(1, 0) False False\n66.0 1\n",
     ]
+
+
+def test_tables_behind_methods_and_modules_named_like_pythons(tmp_path, monkeypatch):
+    text = """
+import triton, triton.language as tl
+TABLE = {{"a": {}}}
+@triton.constexpr_function
+def look_up():
+    return TABLE.get("a")
+def k(out):
+    tl.store(out, look_up() + {})
+"""
+    results = []
+    for index, values in enumerate([(1, 10), (2, 10), (2, 20)]):
+        (path := tmp_path / f"{index}.py").write_text(text.format(*values))
+        spec = importlib.util.spec_from_file_location("trace", path)
+        monkeypatch.setitem(sys.modules, "trace", module := importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(module)
+        jk.kernel(module.k)[1](out := np.zeros(1))
+        results.append(out[0])
+    assert results == [11, 12, 22]
 
 
 @pytest.mark.parametrize(

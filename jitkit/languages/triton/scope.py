@@ -19,15 +19,21 @@ from jitkit.errors import CompileError
 from jitkit.languages.triton import internals
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
+_STANDARD_LIBRARY = os.__file__.removesuffix("os.py")
 # Not one that is being defined, assigned or passed as a keyword.
 _DOTTED_NAME = re.compile(r"(?<![\w.])(?<!def )\w+\b(?! ?=[^=])(?:\.\w+)*")
 
 
 def _is_library(value: Any) -> bool:
     """Triton's and Python's own definitions are covered by their versions."""
-    named = isinstance(value, ModuleType)
-    package = (value.__name__ if named else getattr(value, "__module__", None) or "").split(".")[0]
-    return package in ("triton", "torch", "numpy", "jitkit") or package in sys.stdlib_module_names
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    package = (name or "").partition(".")[0]
+    if internals.is_jit_callable(value):
+        return package == "triton"
+    if package in sys.stdlib_module_names:  # unless it is the user's own profile.py
+        file = getattr(sys.modules.get(package), "__file__", None)
+        return not file or file.startswith(_STANDARD_LIBRARY)
+    return package in ("triton", "torch", "numpy", "jitkit")
 
 
 def _unwrap(value: Any) -> Any:
@@ -136,7 +142,10 @@ class Scope:
         for attribute in attributes:
             if value is MISSING or internals.is_constexpr(value):
                 break
-            if (inner := self._captures.attribute(value, attribute)) is MISSING:
+            inner = self._captures.attribute(value, attribute)
+            # What a method returns depends on all of its object.
+            is_method = getattr(inner, "__self__", None) is value
+            if inner is MISSING or (is_method and not isinstance(value, ModuleType)):
                 break
             path, value = [*path, attribute], inner
         return path, value
