@@ -74,6 +74,7 @@ class CudaBacking final : public Backing {
 
   void unmap(Address page) override {
     const cuda::ContextScope scope(gpu_.context());
+    const cuda::RelaxedCapture relaxed;  // another device may be capturing
     JITKIT_CUDA_MEMORY(cuMemUnmap, page, page_size);
   }
 

@@ -24,20 +24,10 @@ Address Pool::allocate(size_t nbytes, const Owner& owner) {
   if (phases_.in_step() && !phases_[Phase::init]) {
     block.ticket = arena.recorder.note_allocation(range, phases_[Phase::forward]);
   }
-  remember(arena.base() + offset, block);
+  blocks_.insert(arena.base() + offset, block);
   allocated_ += size;
   peak_allocated_ = std::max(peak_allocated_, allocated_);
   return arena.base() + offset;
-}
-
-void Pool::remember(Address address, const Block& block) {
-  if (spare_node_) {
-    spare_node_.key() = address;
-    spare_node_.mapped() = block;
-    blocks_.insert(std::move(spare_node_));
-  } else {
-    blocks_.emplace(address, block);
-  }
 }
 
 size_t Pool::choose_offset(Arena& arena, size_t size) {
@@ -75,22 +65,22 @@ void Pool::free(Address address) {
   if (!address) return;
   std::lock_guard lock(mutex_);
   const auto found = blocks_.find(address);
-  if (found == blocks_.end()) {
+  if (!found) {
     fail(Fault::argument, reinterpret_cast<void*>(address), " is not a live block of this ",
          backing_->name, " pool: it was freed already, or came from elsewhere. ",
          "Free each address once, in the pool that gave it.");
   }
-  const auto [arena, size, ticket] = found->second;
+  const auto [arena, size, ticket] = found->value;
   const size_t offset = address - arena->base();
   arena->ranges.give_back({offset, offset + size});
   arena->recorder.note_free(ticket);
   allocated_ -= size;
-  spare_node_ = blocks_.extract(found);
+  blocks_.erase(found);
 }
 
 bool Pool::holds(Address address) {
   std::lock_guard lock(mutex_);
-  return blocks_.count(address);
+  return blocks_.find(address);
 }
 
 void Pool::enter(Phase phase) {

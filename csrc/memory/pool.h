@@ -5,9 +5,9 @@
 #include <mutex>
 #include <set>
 #include <tuple>
-#include <unordered_map>
 
 #include "launch/error.h"
+#include "memory/address_table.h"
 #include "memory/arena.h"
 
 namespace jitkit::memory {
@@ -75,7 +75,6 @@ class Pool {
 
   size_t choose_offset(Arena& arena, size_t size);
   bool map_or_give_back(Arena& arena, Range range);
-  void remember(Address address, const Block& block);
   bool may_release(const Owner& owner) const;
   void release_cached();
   [[noreturn, gnu::cold]] void out_of_memory(size_t nbytes);
@@ -84,8 +83,7 @@ class Pool {
   std::unique_ptr<Backing> backing_;
   Ledger ledger_;
   std::map<Owner, Arena> arenas_;
-  std::unordered_map<Address, Block> blocks_;
-  decltype(blocks_)::node_type spare_node_;  // saves a malloc for each free
+  AddressTable<Block> blocks_;
   size_t allocated_ = 0, peak_allocated_ = 0;
   OpenPhases phases_;
   std::multiset<GraphId> held_graphs_;

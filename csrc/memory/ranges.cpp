@@ -7,23 +7,12 @@ namespace {
 
 constexpr size_t kSmall = 1 << 20;
 
-// std::partition_point without branches, which unpredictable sizes would make expensive.
-template <class Item, class Before>
-size_t count_before(const std::vector<Item>& items, Before before) {
-  if (items.empty()) return 0;
-  size_t first = 0;
-  for (size_t count = items.size(); count > 1; count -= count / 2) {
-    first += count / 2 & -size_t(before(items[first + count / 2 - 1]));
-  }
-  return first + before(items[first]);
-}
-
 }  // namespace
 
 size_t FreeRanges::take_best_fit(size_t size) {
-  const size_t rank = rank_of(SizeKey(size) << 64);
-  if (rank == by_size_.size()) return kNowhere;
-  const size_t index = first_reaching(size_t(by_size_[rank]));
+  const SizeIndex::Hole* fit = by_size_.smallest_holding(size);
+  if (!fit) return kNowhere;
+  const size_t index = first_reaching(fit->end);
   // Small blocks gather at a hole's far end, so that they do not part large ones. The last range
   // is the arena's unmapped rest, whose far end would cost a page.
   const Range hole = by_address_[index];
@@ -75,33 +64,29 @@ std::vector<Range> FreeRanges::in_use() const {
   return used;
 }
 
+// A binary search without branches, which unpredictable addresses would make expensive.
 size_t FreeRanges::first_reaching(size_t offset) const {
-  return count_before(by_address_, [=](const Range& range) { return range.end < offset; });
-}
-
-size_t FreeRanges::rank_of(SizeKey key) const {
-  return count_before(by_size_, [=](SizeKey other) { return other < key; });
+  if (by_address_.empty()) return 0;
+  const Range* first = by_address_.data();
+  for (size_t count = by_address_.size(); count > 1; count -= count / 2) {
+    first = first[count / 2].end < offset ? first + count / 2 : first;
+  }
+  return first - by_address_.data() + (first->end < offset);
 }
 
 void FreeRanges::add(size_t index, Range range) {
   by_address_.insert(by_address_.begin() + index, range);
-  by_size_.insert(by_size_.begin() + rank_of(key_of(range)), key_of(range));
+  by_size_.insert(key_of(range));
 }
 
 void FreeRanges::remove(size_t index) {
-  by_size_.erase(by_size_.begin() + rank_of(key_of(by_address_[index])));
+  by_size_.erase(key_of(by_address_[index]));
   by_address_.erase(by_address_.begin() + index);
 }
 
 void FreeRanges::resize(size_t index, Range range) {
-  const auto from = by_size_.begin() + rank_of(key_of(by_address_[index]));
-  const auto to = by_size_.begin() + rank_of(key_of(range));
-  if (to > from) {
-    *std::move(from + 1, to, from) = key_of(range);
-  } else {
-    std::move_backward(to, from, from + 1);
-    *to = key_of(range);
-  }
+  by_size_.erase(key_of(by_address_[index]));
+  by_size_.insert(key_of(range));
   by_address_[index] = range;
 }
 

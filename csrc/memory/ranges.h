@@ -1,8 +1,10 @@
-// The free parts of an address range. Neighbours are always merged.
+// The free parts of an address range. Neighbours are always merged; sizes are multiples of 256.
 #pragma once
 
 #include <cstddef>
 #include <vector>
+
+#include "memory/size_index.h"
 
 namespace jitkit::memory {
 
@@ -26,20 +28,16 @@ class FreeRanges {
   std::vector<Range> in_use() const;
 
  private:
-  __extension__ using SizeKey = unsigned __int128;  // the size, then the end
-
-  static SizeKey key_of(Range range) { return SizeKey(range.end - range.start) << 64 | range.end; }
+  static SizeIndex::Hole key_of(Range range) { return {range.end - range.start, range.end}; }
   size_t first_reaching(size_t offset) const;
-  size_t rank_of(SizeKey key) const;
   void add(size_t index, Range range);
   void remove(size_t index);
   void resize(size_t index, Range range);
   void carve(size_t index, Range wanted);
 
-  // Sorted arrays: for the hundreds of holes that a model leaves, several times faster than trees.
   size_t size_;
-  std::vector<Range> by_address_;
-  std::vector<SizeKey> by_size_;
+  std::vector<Range> by_address_;  // for some hundreds of holes, faster than a tree
+  SizeIndex by_size_;
 };
 
 }  // namespace jitkit::memory

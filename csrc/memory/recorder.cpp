@@ -10,6 +10,9 @@ constexpr size_t kLongestRecord = 1 << 16;  // planning takes quadratic time
 }  // namespace
 
 size_t Recorder::take(FreeRanges& ranges, size_t size) {
+  // What the first step makes after its peak is often there to stay, as the optimizer's state is.
+  // Best fit alone would scatter it, in the way of every plan, so it goes end to end where it can.
+  if (previous_.empty() && 2 * live_ < peak_live_) return extend_run(ranges, size);
   const size_t index = record_.size();
   departed_ = departed_ || index >= plan_.size() || plan_[index].size != size;
   if (departed_) return ranges.take_best_fit(size);
@@ -22,15 +25,25 @@ size_t Recorder::take(FreeRanges& ranges, size_t size) {
   return above != kNowhere ? above : ranges.take_best_fit(size);
 }
 
+size_t Recorder::extend_run(FreeRanges& ranges, size_t size) {
+  const bool extends = run_end_ && ranges.take_exactly({run_end_, run_end_ + size});
+  const size_t offset = extends ? run_end_ : ranges.take_best_fit(size);
+  if (offset != kNowhere) run_end_ = offset + size;
+  return offset;
+}
+
 Ticket Recorder::note_allocation(Range range, bool in_forward) {
   if (record_.size() == kLongestRecord) return {};
   record_.push_back({{range.end - range.start, clock_++}, range.start, in_forward});
+  live_ += record_.back().life.size;
+  peak_live_ = std::max(peak_live_, live_);
   return {step_, uint32_t(record_.size() - 1)};
 }
 
 void Recorder::note_free(Ticket ticket) {
   if (ticket.step == step_) {
     record_[ticket.index].life.dies = clock_++;
+    live_ -= record_[ticket.index].life.size;
   } else if (ticket.step && ticket.step + 1 == step_) {
     previous_[ticket.index].life.lingers = clock_;
     previous_[ticket.index].freed_in_next_step = true;
@@ -45,7 +58,7 @@ bool Recorder::end_step(const FreeRanges& ranges, size_t page_size) {
   previous_.swap(record_);
   record_.clear();
   ++step_;
-  clock_ = 0;
+  clock_ = live_ = peak_live_ = 0;
   departed_ = blocked_ = false;
   return plans;
 }

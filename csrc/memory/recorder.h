@@ -35,6 +35,7 @@ class Recorder {
     std::vector<size_t> offsets;  // two if it overlaps its successor; none if it is never freed
   };
 
+  size_t extend_run(FreeRanges& ranges, size_t size);
   bool followed_plan() const;
   bool repeats_previous_step() const;
   bool may_plan();
@@ -44,6 +45,8 @@ class Recorder {
   std::vector<Entry> record_, previous_;
   uint32_t step_ = 1;
   Time clock_ = 0;
+  size_t live_ = 0, peak_live_ = 0;  // of this step's blocks
+  size_t run_end_ = 0;
 
   std::vector<Slot> plan_;
   std::vector<bool> pages_;

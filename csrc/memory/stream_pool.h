@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <list>
+#include <unordered_map>
 
 #include "launch/cuda_driver.h"
 #include "memory/pool.h"

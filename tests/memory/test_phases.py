@@ -158,3 +158,11 @@ def test_live_blocks_never_overlap(seed):
         checked.free(start)
     checked.pool.empty_cache()
     assert checked.pool.stats().reserved == 0
+
+
+def test_state_made_late_in_the_first_step_stays_together(pool):
+    with pool.phase("step"):
+        blocks = [pool.allocate(n * MIB) for n in (8, 1, 2, 1)]
+        pool.free(blocks[0]), pool.free(blocks[2])
+        state = [pool.allocate(n * MIB) for n in (3, 1)]
+    assert state == [blocks[0], blocks[0] + 3 * MIB]  # best fit would take the hole of 2 MiB

@@ -1,5 +1,6 @@
 import ctypes
 import os
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -140,3 +141,11 @@ def test_it_is_loaded_on_first_use_and_without_torch(run_python):
         print("jitkit._memory" in sys.modules, "torch" in sys.modules)
     """
     assert run_python(script).split() == ["False", "True", "False"]
+
+
+def test_thousands_of_blocks_freed_in_any_order(pool):
+    generator = random.Random(0)
+    blocks = [pool.allocate(generator.randrange(1, 2000)) for _ in range(5000)]
+    for block in generator.sample(blocks, len(blocks)):
+        pool.free(block)
+    assert pool.allocate(pool.stats().peak_allocated) == blocks[0]
