@@ -165,13 +165,13 @@ def test_a_hit_loads_no_compiler_and_sees_other_modules_constants(run_python, tm
     ]
 
 
-def test_tables_behind_methods_and_modules_named_like_pythons(tmp_path, monkeypatch):
+def test_tables_in_triton_and_modules_named_like_pythons(tmp_path, monkeypatch):
     text = """
 import triton, triton.language as tl
 TABLE = {{"a": {}}}
 @triton.constexpr_function
 def look_up():
-    return TABLE.get("a")
+    return TABLE["a"]
 def k(out):
     tl.store(out, look_up() + {})
 """

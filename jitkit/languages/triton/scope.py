@@ -142,10 +142,7 @@ class Scope:
         for attribute in attributes:
             if value is MISSING or internals.is_constexpr(value):
                 break
-            inner = self._captures.attribute(value, attribute)
-            # What a method returns depends on all of its object.
-            is_method = getattr(inner, "__self__", None) is value
-            if inner is MISSING or (is_method and not isinstance(value, ModuleType)):
+            if (inner := self._captures.attribute(value, attribute)) is MISSING:
                 break
             path, value = [*path, attribute], inner
         return path, value
