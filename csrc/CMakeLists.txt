@@ -9,7 +9,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra $<$<BOOL:${JITKIT_WERROR}>:-Werror>)
 
-# The call path crosses several files; inlining across them saves a tenth of a launch.
+# The call path crosses several files.
 include(CheckIPOSupported)
 check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
 
@@ -28,7 +28,8 @@ install(TARGETS _native DESTINATION jitkit)
 
 # A module of its own, which only users of jitkit.memory load.
 file(GLOB memory_sources CONFIGURE_DEPENDS memory/*.cpp)
-Python_add_library(_memory MODULE WITH_SOABI ${memory_sources} launch/cuda_driver.cpp)
+Python_add_library(_memory MODULE WITH_SOABI ${memory_sources} launch/cuda_driver.cpp
+                   python/support.cpp)
 target_include_directories(_memory PRIVATE .)
 target_link_libraries(_memory PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 install(TARGETS _memory DESTINATION jitkit)

@@ -6,16 +6,6 @@
 
 namespace jitkit::python {
 
-void set_error(const Error& error) {
-  const char* name = error.fault == Fault::argument ? "ArgumentError"
-                     : error.fault == Fault::launch ? "LaunchError"
-                                                    : "UnsupportedError";
-  try {
-    PyErr_SetString(imported("jitkit.errors", name), error.what());
-  } catch (const Raised&) {
-  }
-}
-
 namespace {
 
 using namespace memory;
