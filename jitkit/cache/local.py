@@ -17,7 +17,7 @@ from jitkit.cache.entries import FORMAT
 from jitkit.errors import ArgumentError
 from jitkit.log import logger
 
-LOCK_SECONDS = 60.0
+LOCK_SECONDS = 30.0
 """How long to wait for another process's compile, which may have been stopped."""
 
 _T = TypeVar("_T")
