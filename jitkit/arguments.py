@@ -29,7 +29,7 @@ class _Category(enum.IntEnum):
     TUPLE, DESCRIPTOR, WRAPPER, FUNCTION, CONSTANT, FOREIGN = range(6, 12)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Argument:
     name: str
     index: int
@@ -51,7 +51,7 @@ class Argument:
         return f"a {type(self.value).__name__}"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     device: Device
     values: dict[str, Any]

@@ -11,7 +11,7 @@ from jitkit.errors import ArgumentError
 _WHOLE_NUMBERS = (Encoding.SIGNED, Encoding.UNSIGNED, Encoding.BOOLEAN)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Slot:
     """Says which argument fills a parameter."""
 
@@ -21,7 +21,7 @@ class Slot:
     needs_contiguous: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Plan:
     function: object
     slots: tuple[Slot, ...]

@@ -25,6 +25,7 @@ class Backend(Protocol):
     def synchronize(self, number: int | None) -> None: ...
 
 
+@functools.cache
 def backend(device: Device) -> Backend:
     if device.type not in _MODULES:
         raise UnsupportedError(f"kernels cannot run on {device}. Use CPU or CUDA tensors.")

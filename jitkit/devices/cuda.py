@@ -1,5 +1,7 @@
 """NVIDIA GPUs."""
 
+import functools
+
 from jitkit import _native
 from jitkit.artifact import Artifact
 from jitkit.errors import LaunchError
@@ -8,6 +10,7 @@ from jitkit.target import Target
 _used: set[int] = set()
 
 
+@functools.cache
 def target(number: int) -> Target:
     return Target("cuda", f"sm_{_native.cuda_describe(number)[1]}")
 

@@ -108,6 +108,14 @@ def only_backend_remains(keys: Any) -> bool:
     return below.remove(key.BackendSelect).highestPriorityTypeId() in (key.CPU, key.CUDA)
 
 
+def plain_tensor_arguments(operator: Any) -> list[int] | None:
+    """Their positions; None if tensors can also come in lists, as None or by keyword."""
+    arguments = enumerate(operator._schema.arguments)
+    tensors = {index: each for index, each in arguments if "Tensor" in str(each.type)}
+    is_plain = all(str(each.type) == "Tensor" and not each.kwarg_only for each in tensors.values())
+    return list(tensors) if is_plain else None
+
+
 def mutated_arguments(operator: Any) -> list[tuple[int, str]]:
     arguments = enumerate(operator._schema.arguments)
     return [(i, each.name) for i, each in arguments if each.alias_info and each.alias_info.is_write]

@@ -47,13 +47,11 @@ class _Operator:
         self.packet = getattr(getattr(torch.ops, namespace), short_name)
 
         self._name, self._function, self._shapes = name, function, function
-        self._written = internals.mutated_arguments(self.packet.default)
-        self._formula = internals.Formula()
-        self._differentiate = internals.with_autograd(self.packet.default, self._formula)
+        self._mutates, self._formula = bool(written), internals.Formula()
         self._record: Callable[..., Any] | None = None
-        self._is_direct: dict[int, bool] = {}
+        self._run = self._make_run()
         self._library.impl(short_name, self._run, "CompositeExplicitAutograd")
-        self._library.impl(short_name, self._at_autograd, "Autograd", with_keyset=True)
+        self._library.impl(short_name, self._make_autograd_kernel(), "Autograd", with_keyset=True)
         torch.library.register_fake(name, self._run_without_launches, lib=self._library)
         vars(self.packet).update(
             __doc__=function.__doc__,
@@ -65,30 +63,52 @@ class _Operator:
             ),
         )
 
-    @untraced
-    def _at_autograd(self, keys: Any, *args: Any, **keywords: Any) -> Any:
-        """Skips a second trip through the dispatcher where nothing on the way would act."""
-        if (is_direct := self._is_direct.get(keys.raw_repr())) is None:
-            is_direct = self._is_direct[keys.raw_repr()] = internals.only_backend_remains(keys)
-        needs_graph = torch.is_grad_enabled() and internals.any_requires_grad(*args, **keywords)
-        if is_direct and not needs_graph:
-            return self._run(*args, **keywords)
-        if is_direct and self._record:
-            return self._record(*args)
-        return self._differentiate(keys, *args, **keywords)
+    def _make_run(self) -> Callable[..., Any]:
+        """This and the next are closures, which read their state faster than methods do."""
+        function, written = self._function, internals.mutated_arguments(self.packet.default)
+        is_autocasting, bump_versions = internals.is_autocasting, internals.bump_versions
 
-    @untraced
-    def _run(self, *args: Any, **keywords: Any) -> Any:
-        # A compiled graph runs without autocast, so the body must not depend on it.
-        if internals.is_autocasting():
-            with internals.without_autocast():
-                return self._run(*args, **keywords)
-        result = self._function(*args, **keywords)
-        for index, name in self._written:
-            value = args[index] if index < len(args) else keywords.get(name)
-            tensors = value if isinstance(value, list) else [value]
-            internals.bump_versions([each for each in tensors if each is not None])
-        return result
+        @untraced
+        def run(*args: Any, **keywords: Any) -> Any:
+            # A compiled graph runs without autocast, so the body must not depend on it.
+            if is_autocasting():
+                with internals.without_autocast():
+                    return run(*args, **keywords)
+            result = function(*args, **keywords)
+            for index, name in written:
+                value = args[index] if index < len(args) else keywords.get(name)
+                tensors = value if isinstance(value, list) else [value]
+                bump_versions([each for each in tensors if each is not None])
+            return result
+
+        return run
+
+    def _make_autograd_kernel(self) -> Callable[..., Any]:
+        """It skips a second trip through the dispatcher where nothing on the way would act."""
+        run, function = self._run, self._function
+        differentiate = internals.with_autograd(self.packet.default, self._formula)
+        plain_tensors = internals.plain_tensor_arguments(self.packet.default)
+        is_grad_enabled, is_autocasting = torch.is_grad_enabled, internals.is_autocasting
+        body = run if self._mutates else function
+        direct: dict[int, bool] = {}
+
+        @untraced
+        def at_autograd(keys: Any, *args: Any, **keywords: Any) -> Any:
+            if (is_direct := direct.get(keys.raw_repr())) is None:
+                is_direct = direct[keys.raw_repr()] = internals.only_backend_remains(keys)
+            needs_graph = False
+            if plain_tensors is None:
+                needs_graph = internals.any_requires_grad(*args, **keywords)
+            else:
+                for index in plain_tensors:
+                    needs_graph |= args[index].requires_grad
+            if not (needs_graph and is_grad_enabled()) and is_direct:
+                return (run if is_autocasting() else body)(*args, **keywords)
+            if is_direct and self._record:
+                return self._record(*args)
+            return differentiate(keys, *args, **keywords)
+
+        return at_autograd
 
     def _run_without_launches(self, *args: Any, **keywords: Any) -> Any:
         before, internals.state.skips_launches = internals.state.skips_launches, True
@@ -111,7 +131,7 @@ class _Operator:
     def _register_autograd(
         self, backward: Callable[..., Any], /, *, setup_context: Callable[..., Any] | None = None
     ) -> None:
-        if self._written:
+        if self._mutates:
             raise ArgumentError(
                 f"{self._name} mutates its inputs, so torch cannot differentiate it. Give the "
                 "backward to an operator that returns new tensors."

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -62,7 +63,7 @@ class TritonRecipe:
         constants = self._scope.describe(list(chosen.constants.values()))
         specialised = [repr([chosen.signature, chosen.attributes, [*chosen.constants]]), constants]
         lines = [internals.first_line(each) for each in self._scope.functions]  # in its debug info
-        self.key = digest(target, self.source_key, specialised, lines)
+        self.key = hashlib.sha256(repr([self.source_key, specialised, lines]).encode()).hexdigest()
 
     def locate(self, message: str) -> str:
         return self._locate(message)

@@ -115,7 +115,9 @@ class Scope:
     def _follow(self, function: FunctionType, text: str) -> list[Any]:
         """Matching the text is ten times faster than parsing it, and errs only towards too much."""
         code, scope = function.__code__, function.__globals__
-        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        skipped = {*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
+        if scope.get("tl") is sys.modules["triton.language"] and "tl" not in code.co_freevars:
+            skipped.add("tl")  # in every kernel, and not worth a check at every launch
         global_names = _global_names(code)
         described: list[Any] = []
         reads = self._reads[id(function)] = []
@@ -123,7 +125,7 @@ class Scope:
             name, *attributes = chain.split(".")
             # Python's list is not enough: Triton reads a global until its name has been assigned.
             is_read = name in global_names or (name in scope and _is_for_kernels(scope[name]))
-            if not is_read or name in parameters:
+            if not is_read or name in skipped:
                 continue
             path, value = self._resolve(function, name, attributes)
             if value is not MISSING:
@@ -134,10 +136,6 @@ class Scope:
     def _resolve(
         self, function: FunctionType, name: str, attributes: Sequence[str]
     ) -> tuple[list[str], Any]:
-        module = function.__globals__.get(name)
-        is_tl = name == "tl" and isinstance(module, ModuleType) and _is_library(module)
-        if is_tl and name not in function.__code__.co_freevars:
-            return [name], MISSING  # in every kernel, and not worth a check at every launch
         path, value = [name], self._captures.variable(function, name)
         for attribute in attributes:
             if value is MISSING or internals.is_constexpr(value):
