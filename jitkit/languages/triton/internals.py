@@ -138,6 +138,10 @@ def annotations(function: Any) -> list[Annotation]:
     ]
 
 
+def scope_of(function: Any) -> dict[str, Any]:
+    return dict(function.get_capture_scope())
+
+
 def with_scope(function: Any, overrides: Mapping[str, Any]) -> Any:
     """A copy that sees `overrides` (filled now or later) in place of its globals of those names.
 

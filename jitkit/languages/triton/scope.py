@@ -159,7 +159,7 @@ class Scope:
         if id(value) not in self._twins:
             overrides: dict[str, Any] = {}
             self._twins[id(value)] = internals.with_scope(function, overrides)
-            scope = function.get_capture_scope()
+            scope = internals.scope_of(function)
             for (name, *attributes), found in self._reads[id(function.fn)]:
                 if (needed := self.for_compiler(found)) is not found:
                     owner = overrides.get(name, scope[name])
