@@ -68,8 +68,10 @@ class Launch:
     def _grid_of(self, meta: dict[str, Any]) -> Any:
         """A pinned parameter matches no configuration, but then it was the same for all."""
         assert self.grids
+        defaults = {p.name: p.default for p in self.kernel._signature.parameters if p.is_tuned}
 
         def matches(index: int) -> int:
-            return sum(meta.get(k) == v for k, v in self.kernel._configs[index].items())
+            config = self.kernel._configs[index]
+            return sum(meta[name] == config.get(name, defaults[name]) for name in defaults)
 
         return self.grids[max(range(len(self.grids)), key=matches)]

@@ -186,3 +186,14 @@ def test_launches_in_a_frame_that_dynamo_gives_up_on():
         return x
 
     assert torch.compile(function, backend="aot_eager")(torch.ones(4)).tolist() == [36] * 4
+
+
+def test_a_winner_that_leaves_a_parameter_at_its_default_gets_its_own_grid():
+    kernel = jk.autotune([{"BLOCK": 128}, {}], where=lambda BLOCK: BLOCK == 64)(ops.triton_axpy)
+
+    def function(x):
+        out = torch.zeros_like(x)
+        kernel[lambda meta: (jk.cdiv(128, meta["BLOCK"]),)](x, x, out, 2, 128)
+        return out
+
+    assert compiled(function)(torch.ones(128)).tolist() == [3] * 128
