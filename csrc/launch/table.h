@@ -9,14 +9,16 @@
 
 namespace jitkit {
 
+[[noreturn]] inline void refuse_too_many_values() {
+  fail(Fault::argument, "the arguments hold more than ", kMaxArguments,
+       " values. Pass long sequences in a tensor.");
+}
+
 // Lives on the stack and is hashed as it grows, so that a lookup allocates nothing.
 class Key {
  public:
   void add(uint64_t word) {
-    if (size_ == kCapacity) {
-      fail(Fault::argument, "the arguments hold more than ", kMaxArguments,
-           " values. Pass long sequences in a tensor.");
-    }
+    if (size_ == kCapacity) refuse_too_many_values();
     words_[size_++] = word;
     // A sum of products: unlike a chained hash, one word's multiply does not wait for the last.
     hash_ = (hash_ << 7 | hash_ >> 57) + word * 0x9e3779b97f4a7c15;

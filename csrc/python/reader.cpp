@@ -64,10 +64,7 @@ PyObject* Interner::by_value(PyObject* value) {
 }
 
 Argument& Reader::next() {
-  if (count == kMaxArguments) {
-    fail(Fault::argument, "the arguments hold more than ", kMaxArguments,
-         " values. Pass long sequences in a tensor.");
-  }
+  if (count == kMaxArguments) refuse_too_many_values();
   return arguments[count] = Argument{};
 }
 

@@ -11,6 +11,7 @@ from jitkit import _native
 from jitkit.cache import entries, local, shared
 from jitkit.cli.caches import show_bytes
 from jitkit.decorator import from_source
+from jitkit.devices import cuda
 from jitkit.errors import Error, LaunchError
 
 _CUDA = "__global__ void check(int* out) { *out = 1; }"
@@ -90,7 +91,7 @@ def _shared_cache(location: str) -> str:
 
 def _driver() -> str:
     try:
-        major, minor = divmod(_native.cuda_driver_version() // 10, 100)
+        major, minor = cuda.driver_version()
     except LaunchError as error:
         if "not installed" not in str(error):
             raise

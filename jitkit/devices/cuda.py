@@ -19,9 +19,13 @@ def model(number: int) -> str:
     return _native.cuda_describe(number)[0]
 
 
+def driver_version() -> tuple[int, int]:
+    return divmod(_native.cuda_driver_version() // 10, 100)
+
+
 def load(number: int, artifact: Artifact) -> object:
     # Within a major version an older driver loads a newer compiler's cubins; across, it cannot.
-    major, minor = divmod(_native.cuda_driver_version() // 10, 100)
+    major, minor = driver_version()
     if artifact.cuda_major > major:
         older = (
             "reinstall jitkit with its cu12 extra beside a CUDA 12 build of torch"

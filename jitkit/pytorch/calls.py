@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,20 +11,20 @@ from jitkit.errors import UnsupportedError
 from jitkit.signature import Presets
 
 
-def build(node: Any, fill: Callable[[str, int], Any]) -> Any:
+def _build(node: Any, holes: Mapping[str, Sequence[Any]]) -> Any:
     """The value that `capture._plain` described."""
     if not isinstance(node, list):
         return node
     kind, *parts = node
     match kind:
         case "tensor" | "integer":
-            return fill(kind, parts[0])
+            return holes[kind][parts[0]]
         case "tuple":
-            return tuple(build(part, fill) for part in parts)
+            return tuple(_build(part, holes) for part in parts)
         case "dict":
-            return dict(build(part, fill) for part in parts)
+            return dict(_build(part, holes) for part in parts)
         case "named":
-            return _named_tuple(*parts[:2])(*(build(part, fill) for part in parts[2:]))
+            return _named_tuple(*parts[:2])(*(_build(part, holes) for part in parts[2:]))
         case "import":
             return registry.imported(*parts)
         case "enum":
@@ -53,6 +53,13 @@ class Launch:
     settings: dict[str, Any]
     args: tuple[Any, ...]
     keywords: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls, kernel: Any, parts: Sequence[Any], tensors: Sequence[Any], integers: Sequence[Any]
+    ) -> "Launch":
+        holes = {"tensor": tensors, "integer": integers}
+        return cls(kernel, *(_build(part, holes) for part in parts))
 
     @property
     def presets(self) -> Presets:

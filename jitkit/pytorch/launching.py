@@ -30,10 +30,7 @@ def _launch(text: str, read: list[Any], written: list[Any], integers: list[int])
     kernel, call = _find(text) if is_new else _known[text]
     supplies = iter(read), iter(written)
     tensors = [next(supplies[is_written]) for is_written in call["written"]]
-    values: dict[str, list[Any]] = {"tensor": tensors, "integer": integers}
-    launch = calls.Launch(
-        kernel, *(calls.build(p, lambda k, i: values[k][i]) for p in call["parts"])
-    )
+    launch = calls.Launch.of(kernel, call["parts"], tensors, integers)
     if is_new:
         _check_writes(launch, written)
         remember(text, kernel)

@@ -20,9 +20,7 @@ def record(identifier: str, *parts: Any) -> None:
     integers: list[Any] = []
     with naming(kernel._signature.title):
         holed = [_with_holes(part, tensors, integers) for part in parts]
-        values = {"tensor": tensors, "integer": integers}
-        launch = calls.Launch(kernel, *(calls.build(p, lambda k, i: values[k][i]) for p in holed))
-        written, sources = writes.find(launch)
+        written, sources = writes.find(calls.Launch.of(kernel, holed, tensors, integers))
     # Otherwise the compiler would be free to hand the kernel a copy of what it only reads.
     is_written = [any(internals.share_memory(each, w) for w in written) for each in tensors]
     text = json.dumps(

@@ -36,14 +36,18 @@ def _is_library(value: Any) -> bool:
     return package in ("triton", "torch", "numpy", "jitkit")
 
 
+def inner_function(kernel: _native.Launcher) -> Any:
+    """The Triton function of a kernel of ours; None if it is CUDA C."""
+    return getattr(vars(kernel)["_language"], "jit", None)
+
+
 def _unwrap(value: Any) -> Any:
     """The Triton function inside a kernel of ours, or inside one made for the interpreter."""
     if not isinstance(value, _native.Launcher):
         return internals.jit(value, {}) if internals.is_jit(value) else value
-    language = vars(value)["_language"]
-    if not hasattr(language, "jit"):
+    if (function := inner_function(value)) is None:
         raise CompileError(f"a Triton kernel cannot call {value!r}, which is CUDA C.")
-    return language.jit
+    return function
 
 
 def _global_names(code: CodeType) -> set[str]:
@@ -180,5 +184,5 @@ def _replaced(owner: Any, attributes: Sequence[str], value: Any) -> Any:
 
 
 def _is_for_kernels(value: Any) -> bool:
-    is_ours = isinstance(value, _native.Launcher) and hasattr(vars(value)["_language"], "jit")
+    is_ours = isinstance(value, _native.Launcher) and inner_function(value) is not None
     return is_ours or internals.is_constexpr(value) or internals.is_jit_callable(value)
