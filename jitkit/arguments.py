@@ -62,6 +62,8 @@ class Call:
     settings: dict[str, Any]
     block: Dim3 | None
     """Set where the binary depends on it."""
+    checked: bool
+    """Whether the launch is to be sanitized."""
 
     def leaves(self) -> Iterator[Argument]:
         pending = list(self.arguments.values())[::-1]
@@ -80,6 +82,7 @@ def make_call(
     options: Sequence[tuple[str, Any]],
     settings: Sequence[Any],
     block: Dim3 | None,
+    checked: bool,
 ) -> Call:
     """Rebuilds the tuples that the launcher flattened into `rows`."""
 
@@ -100,6 +103,7 @@ def make_call(
         dict(reversed(options)),
         {name: value for name, value in zip(SETTINGS, settings, strict=True) if value is not None},
         block,
+        checked,
     )
     for parameter, (value, index) in zip(signature.parameters, bound, strict=True):
         if index < 0:

@@ -122,7 +122,8 @@ class Kernel(_native.Launcher):
         """Called by the launcher for a call of a kind that it has not seen."""
         pytorch.connect()
         backend = devices.backend(call.device)
-        recipe = self._recipe(call, backend.target(call.device.number))
+        target = backend.target(call.device.number)._replace(checked=call.checked)
+        recipe = self._recipe(call, target)
         artifact = self._variants.artifact(recipe)
         slots = recipe.slots(artifact)
         return Plan(

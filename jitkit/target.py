@@ -5,7 +5,10 @@ from typing import Literal, NamedTuple
 
 from jitkit.errors import ArgumentError
 
-CPU, CUDA = 1, 2  # DLPack's device types
+CPU, CUDA, HIP = 1, 2, 10  # DLPack's device types
+
+DEVICE_NAMES = {CPU: "cpu", CUDA: "cuda", HIP: "hip"}
+"""By type. jitkit.devices adds to them."""
 
 
 class Device(NamedTuple):
@@ -13,14 +16,16 @@ class Device(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        if self.type == CUDA:
-            return f"cuda:{self.number}"
-        return "cpu" if self.type == CPU else f"DLPack device type {self.type}"
+        if self.type not in DEVICE_NAMES:
+            return f"DLPack device type {self.type}"
+        return "cpu" if self.type == CPU else f"{DEVICE_NAMES[self.type]}:{self.number}"
 
 
 class Target(NamedTuple):
     backend: Literal["cpu", "cuda", "hip"]
     name: str
+    checked: bool = False
+    """With the sanitizer's checks, which only the CPU has."""
 
     @classmethod
     def parse(cls, name: object) -> "Target":

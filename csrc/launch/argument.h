@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <ostream>
+#include <vector>
+
+#include "launch/device.h"
 
 namespace jitkit {
 
@@ -19,22 +21,6 @@ struct DType {
   uint32_t id() const { return code | bits << 8 | uint32_t{lanes} << 16; }
   static DType from_id(uint32_t id) { return {uint8_t(id), uint8_t(id >> 8), uint16_t(id >> 16)}; }
 };
-
-// DLPack's DLDevice.
-struct Device {
-  enum Type : int32_t { none, cpu, cuda, cuda_host, cuda_managed = 13 };
-  int32_t type;
-  int32_t index;
-
-  bool operator==(Device other) const { return type == other.type && index == other.index; }
-  bool operator!=(Device other) const { return !(*this == other); }
-};
-
-inline std::ostream& operator<<(std::ostream& out, Device device) {
-  if (device.type == Device::cpu) return out << "cpu";
-  if (device.type != Device::cuda) return out << "DLPack device type " << device.type;
-  return device.index < 0 ? out << "cuda" : out << "cuda:" << device.index;
-}
 
 // jitkit/arguments.py lists the kinds and traits too.
 enum class Kind : uint8_t {
@@ -65,6 +51,13 @@ struct Argument {
     double real;
     const void* address;
   };
+};
+
+// Where a tensor's elements lie, in bytes from its address.
+struct Layout {
+  int64_t item_size;
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;
 };
 
 }  // namespace jitkit

@@ -6,7 +6,7 @@
 
 namespace jitkit {
 
-enum class Fault { argument, launch, unsupported };
+enum class Fault { argument, launch, unsupported, sanitizer };
 
 struct Error : std::runtime_error {
   Error(Fault fault, const std::string& message) : std::runtime_error(message), fault(fault) {}

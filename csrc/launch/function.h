@@ -49,6 +49,7 @@ struct Launch {
   const std::vector<void*>* other_streams;  // on which other libraries use the arguments
   const char* constants;                    // the table that this launch must see
   const Argument* arguments;
+  const Layout* layouts;  // by argument, in a sanitized launch
   const std::vector<Slot>* slots;
   char* params;
   void** param_addresses;

@@ -136,7 +136,7 @@ Device Call::device() {
 
 void* Call::stream(Device device) {
   PyObject* spec = settings_[kStream];
-  if (device.type == Device::cpu) {
+  if (device.facts().on_host) {
     if (spec) fail(Fault::argument, "a launch on the CPU has no stream. Leave stream= out.");
     return nullptr;
   }
@@ -243,10 +243,10 @@ Ref Call::describe(Device device, const Dim3* block) {
   for (const auto& [name, value] : options_) append(options, PyTuple_Pack(2, name, value));
   for (PyObject* value : settings_) append(settings, Py_NewRef(value ? value : Py_None));
   const Ref shape = block ? Ref::own(Py_BuildValue("III", block->x, block->y, block->z)) : none();
-  return Ref::own(PyObject_CallFunction(JITKIT_IMPORTED("jitkit.arguments", "make_call"),
-                                        "O(ii)OOOOO", signature_.source.get(), device.type,
-                                        device.index, values.get(), arguments.get(), options.get(),
-                                        settings.get(), shape.get()));
+  return Ref::own(PyObject_CallFunction(
+      JITKIT_IMPORTED("jitkit.arguments", "make_call"), "O(ii)OOOOOO", signature_.source.get(),
+      device.type, device.index, values.get(), arguments.get(), options.get(), settings.get(),
+      shape.get(), is_checked ? Py_True : Py_False));
 }
 
 }  // namespace jitkit::python

@@ -32,6 +32,7 @@ class Call {
   Ref describe(Device device, const Dim3* block);
 
   Reader reader;
+  bool is_checked = false;
 
  private:
   bool assign(PyObject* target, PyObject* value);

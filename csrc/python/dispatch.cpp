@@ -108,7 +108,9 @@ void launch(Launcher* kernel, Call& call, PyObject* grid, Ref& found) {
   Key& key = call.reader.key;
   call.read();
   const Device device = call.device();
-  key.add(uint64_t(device.type) << 32 | device.index);
+  const bool on_host = device.facts().on_host;
+  call.is_checked = device.facts().is_checked;
+  key.add(uint64_t(2 * device.type + call.is_checked) << 32 | device.index);
   check_captures(kernel);
 
   Ref winner;
@@ -119,7 +121,7 @@ void launch(Launcher* kernel, Call& call, PyObject* grid, Ref& found) {
   }
 
   Launch launch{};
-  const bool per_block = state.signature.takes_block && device.type == Device::cpu;
+  const bool per_block = state.signature.takes_block && on_host;
   if (state.signature.takes_block) {
     launch.block = call.block();
     read_cuda_settings(call, launch);
@@ -137,7 +139,9 @@ void launch(Launcher* kernel, Call& call, PyObject* grid, Ref& found) {
   launch.stream = call.stream(device);
   launch.other_streams = &call.reader.other_streams;
   launch.arguments = call.reader.arguments;
-  if (device.type == Device::cpu) fit_to_process(launch);
+  std::vector<Layout> layouts;
+  if (call.is_checked) launch.layouts = (layouts = call.reader.read_layouts()).data();
+  if (on_host) fit_to_process(launch);
   last_launch = {device, launch.stream};
   const ProfilerRange range(reinterpret_cast<PyObject*>(kernel));
   // Even on a GPU: the driver blocks while its queue is full.

@@ -1,6 +1,8 @@
 // jitkit._native; jitkit/_native.pyi describes it.
 #include <cxxabi.h>
 
+#include <set>
+
 #include "launch/cpu.h"
 #include "launch/cuda_driver.h"
 #include "launch/cuda_function.h"
@@ -82,6 +84,18 @@ Ref cpu_helpers(PyObject*) {
   return table;
 }
 
+Ref describe_device_type(PyObject* args) {
+  int type, on_host, is_checked;
+  const char* name;
+  parse(args, "ispp", &type, &name, &on_host, &is_checked);
+  if (type <= 0 || uint32_t(type) >= Device::kTypes) {
+    fail(Fault::argument, type, " is not one of DLPack's device types.");
+  }
+  static std::set<std::string> names;
+  device_types[type] = {names.emplace(name).first->c_str(), bool(on_host), bool(is_checked)};
+  return none();
+}
+
 Ref take_last_launch(PyObject*) {
   const auto [device, stream] = std::exchange(last_launch, {});
   return Ref::own(Py_BuildValue("(ii)N", device.type, device.index, PyLong_FromVoidPtr(stream)));
@@ -136,6 +150,7 @@ PyMethodDef functions[] = {
     {"cuda_load", entry<cuda_load>, METH_VARARGS, nullptr},
     {"cpu_load", entry<cpu_load>, METH_VARARGS, nullptr},
     {"cpu_helpers", entry<cpu_helpers>, METH_NOARGS, nullptr},
+    {"describe_device_type", entry<describe_device_type>, METH_VARARGS, nullptr},
     {"take_last_launch", entry<take_last_launch>, METH_NOARGS, nullptr},
     {"shadow", entry<shadow>, METH_VARARGS, nullptr},
     {"watch_profiler", entry<ProfilerRange::watch>, METH_VARARGS, nullptr},

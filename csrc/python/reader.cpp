@@ -36,6 +36,13 @@ StreamQuery torch_stream_query(const dlpack::ExchangeApi* api) {
   return reinterpret_cast<StreamQuery>(dlsym(torch_cuda, "aoti_torch_get_current_cuda_stream"));
 }
 
+int32_t current_index(int32_t type) {
+  if (type == Device::cpu) return 0;
+  if (type == Device::cuda) return cuda::current_device();
+  return to_integer(
+      Ref::own(PyObject_CallFunction(JITKIT_IMPORTED("jitkit.devices", "current"), "i", type)));
+}
+
 class Depth {
  public:
   Depth() {
@@ -244,7 +251,7 @@ Device Reader::settle_device(Device requested, std::pair<int, int>& clash) {
     chooser = i;
   }
   if (device.type == Device::none) device = {cuda::device_count() ? Device::cuda : Device::cpu, -1};
-  if (device.index < 0) device.index = device.type == Device::cuda ? cuda::current_device() : 0;
+  if (device.index < 0) device.index = current_index(device.type);
 
   for (size_t i = 0; i < count; ++i) {
     Argument& argument = arguments[i];

@@ -26,13 +26,6 @@ inline uint64_t key_word(Kind kind, uint8_t traits = 0, uint64_t detail = 0) {
   return uint64_t(kind) | traits << 8 | detail << 16;
 }
 
-// Where a tensor's elements lie, in bytes from its address.
-struct Layout {
-  int64_t item_size;
-  std::vector<int64_t> shape;
-  std::vector<int64_t> strides;
-};
-
 // Thrown for a value that stands for another while torch traces a program.
 struct Traced : Error {
   Traced() : Error(Fault::argument, "a traced tensor has no memory to read.") {}
@@ -52,6 +45,7 @@ class Reader {
   // If they disagree, `clash` is set to two arguments that do (the first is -1 for `requested`).
   Device settle_device(Device requested, std::pair<int, int>& clash);
   void* current_stream(Device device) const;
+  std::vector<Layout> read_layouts() const;  // by argument; slow
 
   Key key;
   size_t count = 0;

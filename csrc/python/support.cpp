@@ -4,7 +4,8 @@ namespace jitkit::python {
 
 void set_error(const Error& error) {
   if (PyErr_CheckSignals()) return;  // Ctrl-C may be what stopped the launch
-  constexpr const char* kNames[] = {"ArgumentError", "LaunchError", "UnsupportedError"};
+  constexpr const char* kNames[] = {"ArgumentError", "LaunchError", "UnsupportedError",
+                                    "SanitizerError"};
   Py_XDECREF(guarded([&] {
     // A kernel's own text can be in the message.
     const std::string_view text = error.what();

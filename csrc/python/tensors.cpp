@@ -82,6 +82,14 @@ void Reader::note_layout(int32_t rank, const int64_t* shape, const int64_t* stri
   }
 }
 
+std::vector<Layout> Reader::read_layouts() const {
+  std::vector<Layout> found(count);
+  for (size_t i = 0; i < count; ++i) {
+    if (arguments[i].kind == Kind::tensor) found[i] = LoneValue(sources[i], parameter).layout();
+  }
+  return found;
+}
+
 bool Reader::view_exchanged(PyObject* value, const dlpack::ExchangeApi& api, Argument& argument) {
   dlpack::Tensor tensor;
   if (api.read_tensor(value, &tensor)) {

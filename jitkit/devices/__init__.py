@@ -8,12 +8,15 @@ from typing import Any, Protocol, cast
 from jitkit import _native
 from jitkit.artifact import Artifact
 from jitkit.errors import ArgumentError, UnsupportedError
-from jitkit.target import CPU, CUDA, Device, Target
+from jitkit.target import CPU, CUDA, DEVICE_NAMES, Device, Target
 
 _MODULES = {CPU: "jitkit.devices.cpu", CUDA: "jitkit.devices.cuda"}
 
 
 class Backend(Protocol):
+    def current(self) -> int:
+        """The number of the calling thread's current device."""
+
     def target(self, number: int) -> Target: ...
 
     def model(self, number: int) -> str:
@@ -23,6 +26,13 @@ class Backend(Protocol):
         """The launcher's handle of the loaded function, which unloads when dropped."""
 
     def synchronize(self, number: int | None) -> None: ...
+
+
+def register(type: int, name: str, module: str, *, simulated: bool = False) -> None:
+    """Adds a type of device. A simulated one has host memory, and the CPU runs it, sanitized."""
+    _native.describe_device_type(type, name, simulated, simulated)
+    DEVICE_NAMES[type], _MODULES[type] = name, module
+    backend.cache_clear()
 
 
 @functools.cache
@@ -36,17 +46,22 @@ def backend(device: Device) -> Backend:
 def parse(spec: Any) -> Device:
     """The number is -1 for a bare "cuda"."""
     text = f"cuda:{spec}" if type(spec) is int else str(spec)
-    found = re.fullmatch(r"cpu(?::0)?|(cuda)(?::([0-9]{1,4}))?", text)
-    if not found:
+    found = re.fullmatch(r"(\w+)(?::([0-9]{1,4}))?", text)
+    types = {name: each for each, name in DEVICE_NAMES.items()}
+    if not found or found[1] not in types or (found[1] == "cpu" and int(found[2] or 0)):
         raise ArgumentError(
             f"{spec!r} is not a device. Give 'cpu', 'cuda', 'cuda:1', an index or a torch.device."
         )
-    return Device(CUDA, int(found[2] or -1)) if found[1] else Device(CPU, 0)
+    return Device(types[found[1]], 0 if found[1] == "cpu" else int(found[2] or -1))
+
+
+def current(type: int) -> int:
+    return backend(Device(type, 0)).current()
 
 
 def resolve(spec: Any) -> Device:
     device = parse(spec)
-    return Device(CUDA, _native.cuda_current_device()) if device.number < 0 else device
+    return device._replace(number=current(device.type)) if device.number < 0 else device
 
 
 def target_named(name: Any) -> Target:

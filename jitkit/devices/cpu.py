@@ -7,6 +7,10 @@ from jitkit.cpu.loader import LoadedObject
 from jitkit.target import Target
 
 
+def current() -> int:
+    return 0
+
+
 def target(number: int) -> Target:
     return Target("cpu", "cpu")
 

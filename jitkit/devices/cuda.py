@@ -10,6 +10,10 @@ from jitkit.target import Target
 _used: set[int] = set()
 
 
+def current() -> int:
+    return _native.cuda_current_device()
+
+
 @functools.cache
 def target(number: int) -> Target:
     return Target("cuda", f"sm_{_native.cuda_describe(number)[1]}")

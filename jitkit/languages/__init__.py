@@ -92,7 +92,7 @@ def digest(target: Target, *parts: object) -> str:
     if target.backend == "cpu":
         from jitkit.languages import on_cpu
 
-        described += [_own_code("cpu"), on_cpu.description()]
+        described += [_own_code("cpu"), on_cpu.description(target)]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
 

@@ -6,18 +6,23 @@ import llvmlite
 
 from jitkit.artifact import Artifact, pack_asm
 from jitkit.cpu import abi, codegen, machine
+from jitkit.target import Target
 
 
-def description() -> list[object]:
-    host = machine.host()
-    return [llvmlite.__version__, host.triple, host.cpu, sorted(host.features)]
+def machine_for(target: Target) -> machine.Machine:
+    return machine.host()
 
 
-def finish(front_end: Artifact, program: abi.Program) -> Artifact:
+def description(target: Target) -> list[object]:
+    built = machine_for(target)
+    return [llvmlite.__version__, built.triple, built.cpu, sorted(built.features), target.checked]
+
+
+def finish(front_end: Artifact, program: abi.Program, target: Target) -> Artifact:
     """The front end's artifact, with the program as its binary."""
     return dataclasses.replace(
         front_end,
-        binary=codegen.build(program.llvm_ir, machine.host()),
+        binary=codegen.build(program.llvm_ir, machine_for(target)),
         needs=dataclasses.replace(front_end.needs, scratch=program.workspace),
         packed_asm=pack_asm(front_end.asm | {"llir": program.llvm_ir}),
     )

@@ -14,7 +14,9 @@ from jitkit.cpu.ttir.tiles import Tile, Uniform
 from jitkit.cpu.ttir.workspace import in_memory, size_of
 
 
-def lower(ttir: str, machine: Machine, to_ptx: Callable[[str], str]) -> abi.Program:
+def lower(
+    ttir: str, machine: Machine, to_ptx: Callable[[str], str], *, checked: bool = False
+) -> abi.Program:
     """Compiles TTIR for capability 80, in generic form. `to_ptx` compiles CUDA C functions."""
     source, module = mlir.parse(ttir), Module()
     program = module.function("program", VOID, [PTR, PTR, I32, I32, I32])

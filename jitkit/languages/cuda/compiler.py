@@ -161,13 +161,14 @@ def _max_threads(ptx: str, entry: str) -> int:
 
 
 def _for_cpu(recipe: CudaRecipe, artifact: Artifact, text: str) -> Artifact:
-    from jitkit.cpu import machine, ptx
+    from jitkit.cpu import ptx
     from jitkit.languages import on_cpu
 
     assert recipe.block
     constants = [symbol.linkage for symbol in artifact.used_constants]
+    machine = on_cpu.machine_for(recipe.target)
     try:
-        program = ptx.lower(text, artifact.entry, recipe.block, constants, machine.host())
+        program = ptx.lower(text, artifact.entry, recipe.block, constants, machine)
     except UnsupportedError as error:
         raise UnsupportedError(recipe.locate(str(error))) from None
-    return on_cpu.finish(artifact, program)
+    return on_cpu.finish(artifact, program, recipe.target)

@@ -124,14 +124,15 @@ class TritonRecipe:
         return lay_out([*params, *(() if self._target.backend == "cpu" else _SCRATCH)])
 
     def _for_cpu(self, artifact: Artifact, text: str) -> Artifact:
-        from jitkit.cpu import machine, ttir
+        from jitkit.cpu import ttir
         from jitkit.languages import on_cpu
 
+        machine = on_cpu.machine_for(self._target)
         try:
-            program = ttir.lower(text, machine.host(), _to_ptx)
+            program = ttir.lower(text, machine, _to_ptx, checked=self._target.checked)
         except UnsupportedError as error:
             raise UnsupportedError(self.locate(str(error))) from None
-        return on_cpu.finish(artifact, program)
+        return on_cpu.finish(artifact, program, self._target)
 
 
 def _facts(chosen: internals.Specialisation) -> dict[str, str]:
