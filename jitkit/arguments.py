@@ -21,7 +21,7 @@ class Kind(enum.IntEnum):
 
 
 class Trait(enum.IntEnum):
-    IS_ONE, MULTIPLE_OF_16, OVER_32_BITS, OVER_63_BITS = 1, 2, 4, 8
+    IS_ONE, MULTIPLE_OF_16, OVER_32_BITS, OVER_63_BITS, WITHIN_2GB = 1, 2, 4, 8, 16
 
 
 class _Category(enum.IntEnum):

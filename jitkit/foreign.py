@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from jitkit import _native, dtypes
 from jitkit.errors import ArgumentError
 from jitkit.pytorch import untraced
-from jitkit.target import CUDA
+from jitkit.target import CUDA, HIP
 
 _LEGACY_STREAM = 1
 _CUDA_MANAGED = 13
+_DEFAULT_STREAMS = {CUDA: _LEGACY_STREAM, _CUDA_MANAGED: _LEGACY_STREAM, HIP: 0}
+"""As DLPack numbers them, by device type."""
 
 
 class Foreign(NamedTuple):
@@ -116,7 +118,7 @@ def _adapt_cuda_array(interface: dict[str, Any], parameter: str) -> Foreign:
 
 def _adapt_dlpack(value: Any, parameter: str) -> Foreign:
     # The producer orders its pending work before the stream that we name.
-    stream = _LEGACY_STREAM if value.__dlpack_device__()[0] in (CUDA, _CUDA_MANAGED) else None
+    stream = _DEFAULT_STREAMS.get(value.__dlpack_device__()[0])
     try:
         try:
             capsule = value.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
@@ -126,7 +128,8 @@ def _adapt_dlpack(value: Any, parameter: str) -> Foreign:
         raise ArgumentError(
             f"'{parameter}' cannot be shared without a copy ({error}). Make the copy yourself."
         ) from error
-    return Foreign(capsule, stream=stream or 0, read_only=_is_jax(value))
+    used = 0 if stream is None else _LEGACY_STREAM
+    return Foreign(capsule, stream=used, read_only=_is_jax(value))
 
 
 def _is_jax(value: Any) -> bool:

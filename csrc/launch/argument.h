@@ -36,7 +36,13 @@ enum class Kind : uint8_t {
 };
 
 // The facts about a value on which a kernel may be specialised.
-enum Trait : uint8_t { kIsOne = 1, kMultipleOf16 = 2, kOver32Bits = 4, kOver63Bits = 8 };
+enum Trait : uint8_t {
+  kIsOne = 1,
+  kMultipleOf16 = 2,
+  kOver32Bits = 4,
+  kOver63Bits = 8,
+  kWithin2GB = 16,  // a tensor's whole storage; only AMD's variants depend on it
+};
 
 struct Argument {
   Kind kind;

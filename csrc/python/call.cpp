@@ -231,6 +231,7 @@ Ref Call::describe(Device device, const Dim3* block) {
   const auto append = [](PyObject* to, PyObject* item) {
     if (PyList_Append(to, Ref::own(item))) throw Raised();
   };
+  reader.read_storage_sizes();
   const Ref values = list(), arguments = list(), options = list(), settings = list();
   for (size_t i = 0; i < signature_.parameters.size(); ++i) {
     append(values, Py_BuildValue("Oi", values_[i] ? values_[i] : Py_None, first_argument_[i]));

@@ -111,6 +111,7 @@ void launch(Launcher* kernel, Call& call, PyObject* grid, Ref& found) {
   const bool on_host = device.facts().on_host;
   call.is_checked = device.facts().is_checked;
   key.add(uint64_t(2 * device.type + call.is_checked) << 32 | device.index);
+  if (device.type == Device::hip) call.reader.add_storage_sizes();
   check_captures(kernel);
 
   Ref winner;

@@ -5,9 +5,11 @@
 
 #include "launch/cpu.h"
 #include "launch/cuda_driver.h"
-#include "launch/cuda_function.h"
+#include "launch/gpus.h"
+#include "launch/hip.h"
 #include "python/helpers.h"
 #include "python/launcher.h"
+#include "python/plugin.h"
 #include "python/profiler.h"
 #include "python/shadowing.h"
 
@@ -35,35 +37,46 @@ Ref cuda_device_of(PyObject* address) {
   return integer(cuda::device_of(reinterpret_cast<void*>(to_integer(address))));
 }
 
-Ref cuda_describe(PyObject* index) {
-  const cuda::Gpu& gpu = cuda::Gpu::at(to_integer(index));
-  return Ref::own(Py_BuildValue(
-      "si", gpu.name().c_str(),
-      10 * gpu.attribute(cuda::kCapabilityMajor) + gpu.attribute(cuda::kCapabilityMinor)));
+Ref gpu_current(PyObject* type) { return integer(gpu::current(to_integer(type))); }
+
+Ref gpu_describe(PyObject* args) {
+  Device device;
+  parse(args, "ii", &device.type, &device.index);
+  return Ref::own(
+      Py_BuildValue("ss", gpu::name(device).c_str(), gpu::architecture(device).c_str()));
 }
 
-Ref cuda_synchronize(PyObject* index) {
-  cuda::Gpu& gpu = cuda::Gpu::at(to_integer(index));
+Ref gpu_synchronize(PyObject* args) {
+  Device device;
+  parse(args, "ii", &device.type, &device.index);
   {
     const WithoutGil released;
-    gpu.synchronize();
+    gpu::synchronize(device);
   }
   return none();
 }
 
-Ref cuda_load(PyObject* args) {
-  int device;
+Ref gpu_load(PyObject* args) {
+  Device device;
   PyObject* artifact;
-  parse(args, "iO", &device, &artifact);
-  const Ref binary = attribute(artifact, "binary");
-  const std::string cubin(PyBytes_AS_STRING(binary.get()), PyBytes_GET_SIZE(binary.get()));
+  parse(args, "iiO", &device.type, &device.index, &artifact);
+  const Ref bytes = attribute(artifact, "binary");
+  const std::string binary(PyBytes_AS_STRING(bytes.get()), PyBytes_GET_SIZE(bytes.get()));
   Needs needs = read_needs(artifact);
   std::shared_ptr<Function> function;
   {
     const WithoutGil released;  // loading can wait for running kernels
-    function = cuda::load(device, cubin, std::move(needs));
+    function = gpu::load(device, binary, std::move(needs));
   }
   return make_function(std::move(function));
+}
+
+Ref hip_library(PyObject*) { return Ref::own(PyLong_FromVoidPtr(hip::library())); }
+
+Ref plugin_load(PyObject* args) {
+  PyObject *launcher, *artifact;
+  parse(args, "OO", &launcher, &artifact);
+  return make_function(load_plugin_function(launcher, read_needs(artifact)));
 }
 
 Ref cpu_load(PyObject* args) {
@@ -145,9 +158,12 @@ PyMethodDef functions[] = {
     {"cuda_current_device", entry<cuda_current_device>, METH_NOARGS, nullptr},
     {"cuda_driver_version", entry<cuda_driver_version>, METH_NOARGS, nullptr},
     {"cuda_device_of", entry<cuda_device_of>, METH_O, nullptr},
-    {"cuda_describe", entry<cuda_describe>, METH_O, nullptr},
-    {"cuda_synchronize", entry<cuda_synchronize>, METH_O, nullptr},
-    {"cuda_load", entry<cuda_load>, METH_VARARGS, nullptr},
+    {"gpu_current", entry<gpu_current>, METH_O, nullptr},
+    {"gpu_describe", entry<gpu_describe>, METH_VARARGS, nullptr},
+    {"gpu_synchronize", entry<gpu_synchronize>, METH_VARARGS, nullptr},
+    {"gpu_load", entry<gpu_load>, METH_VARARGS, nullptr},
+    {"hip_library", entry<hip_library>, METH_NOARGS, nullptr},
+    {"plugin_load", entry<plugin_load>, METH_VARARGS, nullptr},
     {"cpu_load", entry<cpu_load>, METH_VARARGS, nullptr},
     {"cpu_helpers", entry<cpu_helpers>, METH_NOARGS, nullptr},
     {"describe_device_type", entry<describe_device_type>, METH_VARARGS, nullptr},

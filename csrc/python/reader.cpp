@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "launch/cuda_driver.h"
+#include "launch/gpus.h"
 #include "python/categories.h"
 
 namespace jitkit::python {
@@ -38,7 +39,7 @@ StreamQuery torch_stream_query(const dlpack::ExchangeApi* api) {
 
 int32_t current_index(int32_t type) {
   if (type == Device::cpu) return 0;
-  if (type == Device::cuda) return cuda::current_device();
+  if (gpu::is_gpu(type)) return gpu::current(type);
   return to_integer(
       Ref::own(PyObject_CallFunction(JITKIT_IMPORTED("jitkit.devices", "current"), "i", type)));
 }
@@ -256,8 +257,8 @@ Device Reader::settle_device(Device requested, std::pair<int, int>& clash) {
   for (size_t i = 0; i < count; ++i) {
     Argument& argument = arguments[i];
     if (argument.kind != Kind::tensor || argument.device == device) continue;
-    const bool may_be_pinned = device.type == Device::cuda && argument.device.type == Device::cpu;
-    const void* mapped = may_be_pinned ? cuda::map_pinned(device.index, argument.address) : nullptr;
+    const bool may_be_pinned = gpu::is_gpu(device.type) && argument.device.type == Device::cpu;
+    const void* mapped = may_be_pinned ? gpu::map_pinned(device, argument.address) : nullptr;
     if (!mapped) {
       clash = {chooser, i};
       break;
@@ -268,6 +269,7 @@ Device Reader::settle_device(Device requested, std::pair<int, int>& clash) {
 }
 
 void* Reader::current_stream(Device device) const {
+  if (!gpu::is_gpu(device.type)) return nullptr;  // a plugin knows its own
   const dlpack::ExchangeApi* api = stream_owner_;
   if (!api) {
     if (!other_streams.empty()) return other_streams.front();

@@ -46,6 +46,8 @@ class Reader {
   Device settle_device(Device requested, std::pair<int, int>& clash);
   void* current_stream(Device device) const;
   std::vector<Layout> read_layouts() const;  // by argument; slow
+  void read_storage_sizes();                 // sets kWithin2GB
+  void add_storage_sizes();                  // to the key too
 
   Key key;
   size_t count = 0;

@@ -1,6 +1,7 @@
 // Ownership and errors at CPython's C interface.
 #pragma once
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <string>

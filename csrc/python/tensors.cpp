@@ -63,7 +63,9 @@ bool Reader::view(const dlpack::Tensor& tensor, Argument& argument) {
   argument.dtype = tensor.dtype;
   argument.device = tensor.device;
   argument.address = tensor.data + tensor.byte_offset;
-  if (tensor.device.type == Device::cuda_host) argument.device = {Device::cpu, 0};
+  if (tensor.device.type == Device::cuda_host || tensor.device.type == Device::hip_host) {
+    argument.device = {Device::cpu, 0};
+  }
   if (tensor.device.type == Device::cuda_managed) argument.device.type = Device::cuda;
   if (layouts) {
     const int64_t item_size = (tensor.dtype.bits * tensor.dtype.lanes + 7) / 8;
@@ -88,6 +90,24 @@ std::vector<Layout> Reader::read_layouts() const {
     if (arguments[i].kind == Kind::tensor) found[i] = LoneValue(sources[i], parameter).layout();
   }
   return found;
+}
+
+// As in Triton, only torch's tensors count as small.
+void Reader::read_storage_sizes() {
+  PyObject* method = JITKIT_NAME("untyped_storage");
+  for (size_t i = 0; i < count; ++i) {
+    if (arguments[i].kind != Kind::tensor || !PyObject_HasAttr(sources[i], method)) continue;
+    const Ref storage = Ref::own(PyObject_CallMethodNoArgs(sources[i], method));
+    const Ref bytes = Ref::own(PyObject_CallMethodNoArgs(storage, JITKIT_NAME("nbytes")));
+    if (PyLong_Check(bytes) && to_integer(bytes) <= INT32_MAX) arguments[i].traits |= kWithin2GB;
+  }
+}
+
+void Reader::add_storage_sizes() {
+  read_storage_sizes();
+  for (size_t i = 0; i < count; ++i) {
+    if (arguments[i].kind == Kind::tensor) key.add(arguments[i].traits & kWithin2GB);
+  }
 }
 
 bool Reader::view_exchanged(PyObject* value, const dlpack::ExchangeApi& api, Argument& argument) {

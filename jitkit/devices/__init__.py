@@ -1,16 +1,15 @@
 """The registry of device types. A device loads artifacts and knows nothing of languages."""
 
 import functools
-import importlib
+import pkgutil
 import re
-from typing import Any, Protocol, cast
+import sys
+from typing import Any, Protocol
 
 from jitkit import _native
 from jitkit.artifact import Artifact
-from jitkit.errors import ArgumentError, UnsupportedError
-from jitkit.target import CPU, CUDA, DEVICE_NAMES, Device, Target
-
-_MODULES = {CPU: "jitkit.devices.cpu", CUDA: "jitkit.devices.cuda"}
+from jitkit.errors import ArgumentError, Error, UnsupportedError
+from jitkit.target import CPU, CUDA, DEVICE_NAMES, HIP, Device, Target
 
 
 class Backend(Protocol):
@@ -25,21 +24,57 @@ class Backend(Protocol):
     def load(self, number: int, artifact: Artifact) -> object:
         """The launcher's handle of the loaded function, which unloads when dropped."""
 
-    def synchronize(self, number: int | None) -> None: ...
+    def synchronize(self, number: int | None) -> None:
+        """With None, every device of the type that has been used."""
 
 
-def register(type: int, name: str, module: str, *, simulated: bool = False) -> None:
+_backends: dict[int, Backend | str] = {
+    CPU: "jitkit.devices.cpu",
+    CUDA: "jitkit.devices.cuda:nvidia",
+    HIP: "jitkit.devices.gpus:amd",
+}
+"""By DLPack type. A name stands for a backend that has not been imported yet."""
+
+
+def register(type: int, name: str, backend: Backend | str, *, simulated: bool = False) -> None:
     """Adds a type of device. A simulated one has host memory, and the CPU runs it, sanitized."""
     _native.describe_device_type(type, name, simulated, simulated)
-    DEVICE_NAMES[type], _MODULES[type] = name, module
-    backend.cache_clear()
+    DEVICE_NAMES[type], _backends[type] = name, backend
 
 
 @functools.cache
+def _register_plugins() -> str:
+    """Only once an unknown device is met. Returns what went wrong."""
+    from jitkit.devices import plugins
+
+    failures: list[str] = []
+    for plugin in plugins.installed(failures):
+        try:
+            if plugin.type in DEVICE_NAMES or plugin.name in DEVICE_NAMES.values():
+                raise Error(f"its name or its DLPack type, {plugin.type}, is taken.")
+            register(plugin.type, plugin.name, plugin)
+        except Error as error:
+            failures.append(f"The plugin for '{plugin.name}' failed: {error}")
+    return "".join(f" {failure}" for failure in failures)
+
+
 def backend(device: Device) -> Backend:
-    if device.type not in _MODULES:
-        raise UnsupportedError(f"kernels cannot run on {device}. Use CPU or CUDA tensors.")
-    return cast(Backend, importlib.import_module(_MODULES[device.type]))
+    failures = "" if device.type in _backends else _register_plugins()
+    if device.type not in _backends:
+        raise UnsupportedError(f"kernels cannot run on {device}. Use CPU or GPU tensors.{failures}")
+    found = _backends[device.type]
+    if isinstance(found, str):
+        _backends[device.type] = pkgutil.resolve_name(found)
+        return backend(device)
+    return found
+
+
+def _type_named(name: str) -> int | None:
+    if name == "cuda" and getattr(sys.modules.get("torch.version"), "hip", None):
+        return HIP  # torch for ROCm keeps CUDA's name
+    if name not in DEVICE_NAMES.values():
+        _register_plugins()
+    return next((type for type, known in DEVICE_NAMES.items() if known == name), None)
 
 
 @functools.lru_cache(typed=True)  # the launcher calls this, and a hit runs no Python
@@ -47,12 +82,13 @@ def parse(spec: Any) -> Device:
     """The number is -1 for a bare "cuda"."""
     text = f"cuda:{spec}" if type(spec) is int else str(spec)
     found = re.fullmatch(r"(\w+)(?::([0-9]{1,4}))?", text)
-    types = {name: each for each, name in DEVICE_NAMES.items()}
-    if not found or found[1] not in types or (found[1] == "cpu" and int(found[2] or 0)):
+    kind = _type_named(found[1]) if found else None
+    if not found or not kind or (kind == CPU and int(found[2] or 0)):
         raise ArgumentError(
             f"{spec!r} is not a device. Give 'cpu', 'cuda', 'cuda:1', an index or a torch.device."
+            + _register_plugins()
         )
-    return Device(types[found[1]], 0 if found[1] == "cpu" else int(found[2] or -1))
+    return Device(kind, 0 if kind == CPU else int(found[2] or -1))
 
 
 def current(type: int) -> int:
@@ -65,17 +101,21 @@ def resolve(spec: Any) -> Device:
 
 
 def target_named(name: Any) -> Target:
-    """An architecture, or that of one of this machine's GPUs."""
-    if not str(name).startswith("cuda"):
+    """An architecture, or that of one of this machine's devices."""
+    try:
         return Target.parse(str(name))
+    except ArgumentError:
+        if not _type_named(str(name).partition(":")[0]) or str(name).startswith("cpu"):
+            raise
     device = resolve(name)
     return backend(device).target(device.number)
 
 
 def synchronize(device: Any = None) -> None:
     """Waits for the work on `device`, or with None on every GPU that jitkit has used."""
-    if device is None:
-        backend(Device(CUDA, 0)).synchronize(None)
-    else:
+    if device is not None:
         place = resolve(device)
-        backend(place).synchronize(place.number)
+        return backend(place).synchronize(place.number)
+    for each in list(_backends.values()):
+        if not isinstance(each, str):
+            each.synchronize(None)

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from jitkit import _native, devices
+from jitkit import devices
 from jitkit.arguments import Kind, like
 from jitkit.pytorch.calls import Launch
 from jitkit.target import Target
@@ -59,6 +59,6 @@ def _concrete(value: Any, is_fixed: bool) -> Any:
 def _target(tensors: Any, takes_block: bool) -> Target:
     """The launch's own, so that the compile is not wasted, unless that depends on the block."""
     gpu = next((each.device for each in tensors if each.device.type == "cuda"), None)
-    if gpu and _native.cuda_device_count():
+    if gpu and torch.cuda.is_available():
         return devices.target_named(gpu)
     return Target.parse("sm_80" if takes_block else "cpu")

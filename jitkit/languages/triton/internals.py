@@ -22,6 +22,7 @@ from triton.compiler.errors import CompilationError
 from triton.runtime.jit import JITCallable, JITFunction, MockTensor
 
 from jitkit.artifact import TensorMap
+from jitkit.errors import UnsupportedError
 from jitkit.languages.memory_files import memory_file
 from jitkit.locks import ProcessLock
 from jitkit.target import Target
@@ -216,12 +217,9 @@ def _file_digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def tensor_attributes(target: Target, tensor: Any) -> str:
-    """What a backend adds to the rule about alignment."""
-    if target.backend != "hip" or not hasattr(tensor, "untyped_storage"):
-        return ""
-    is_small = tensor.untyped_storage().size() < 2**31
-    return "S" if is_small and triton.knobs.amd.use_buffer_ops else ""
+def uses_buffer_ops() -> bool:
+    """Whether AMD's variants are specialised on tensors that 32 bits can index."""
+    return bool(triton.knobs.amd.use_buffer_ops)
 
 
 def run_compiler(function: Any, chosen: Specialisation, target: Target, options: Any) -> Compiled:
@@ -283,6 +281,8 @@ def tensor_map(metadata: Mapping[str, Any], index: int, rounds: bool) -> TensorM
     """None where the target has no tensor maps, and descriptors are passed in pieces."""
     if not metadata.get("tensordesc_meta"):
         return None
+    if metadata["target"].backend == "hip":
+        raise UnsupportedError("AMD's hardware descriptors need Triton's own launcher.")
     from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 
     facts = metadata["tensordesc_meta"][index]

@@ -68,7 +68,8 @@ class Binding:
 
     def _attributes(self, argument: Argument, annotation: Annotation) -> str:
         aligned = "D" if annotation.align and argument.traits & Trait.MULTIPLE_OF_16 else ""
-        return aligned + internals.tensor_attributes(self._target, argument.value)
+        is_small = self._target.backend == "hip" and argument.traits & Trait.WITHIN_2GB
+        return aligned + ("S" if is_small and internals.uses_buffer_ops() else "")
 
     def params(self, tensor_map: Callable[[int, bool], TensorMap | None]) -> Iterator[Param]:
         descriptors = 0

@@ -1,0 +1,20 @@
+// AMD GPUs, through HIP's module interface. The library is opened on first use.
+#pragma once
+
+#include <memory>
+
+#include "launch/function.h"
+#include "launch/hip_api.h"
+
+namespace jitkit::hip {
+
+void* library();  // as dlopen gave it
+int current_device();
+Properties properties(int device);
+void synchronize(int device);
+const void* map_pinned(int device, const void* host_address);  // null if it is pageable
+
+// The module is unloaded with the result, unless a graph has captured it.
+std::shared_ptr<Function> load(int device, const std::string& code_object, Needs needs);
+
+}  // namespace jitkit::hip

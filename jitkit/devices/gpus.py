@@ -1,0 +1,36 @@
+"""What NVIDIA's and AMD's GPUs have in common."""
+
+import functools
+
+from jitkit import _native
+from jitkit.artifact import Artifact
+from jitkit.target import HIP, Target
+
+_describe = functools.cache(_native.gpu_describe)
+
+
+class Gpus:
+    def __init__(self, type: int) -> None:
+        self._type = type
+        self._used: set[int] = set()
+
+    def current(self) -> int:
+        return _native.gpu_current(self._type)
+
+    def target(self, number: int) -> Target:
+        return Target.parse(_describe(self._type, number)[1])
+
+    def model(self, number: int) -> str:
+        return _describe(self._type, number)[0]
+
+    def load(self, number: int, artifact: Artifact) -> object:
+        function = _native.gpu_load(self._type, number, artifact)
+        self._used.add(number)
+        return function
+
+    def synchronize(self, number: int | None) -> None:
+        for each in sorted(self._used) if number is None else [number]:
+            _native.gpu_synchronize(self._type, each)
+
+
+amd = Gpus(HIP)

@@ -1,0 +1,74 @@
+"""Types of device that other packages add, through the entry point group `jitkit.devices`."""
+
+from collections.abc import Callable, Iterator
+from importlib import metadata
+from typing import Any, NamedTuple
+
+from jitkit import _native
+from jitkit.arguments import Dim3
+from jitkit.artifact import Artifact
+from jitkit.errors import Error
+from jitkit.target import Target
+
+_REQUIRED = ("dlpack_type", "target", "load")
+
+
+class Launch(NamedTuple):
+    """What a plugin's loaded function is called with."""
+
+    grid: Dim3
+    block: Dim3
+    cluster: Dim3 | None
+    shared: int
+    cooperative: bool
+    stream: int | None
+    params: tuple[bytes, ...]
+    constants: dict[str, bytes]
+
+
+class Plugin:
+    """A package's own object, as a backend."""
+
+    def __init__(self, name: str, provider: Any) -> None:
+        if missing := [each for each in _REQUIRED if not hasattr(provider, each)]:
+            raise Error(f"it lacks {' and '.join(missing)}")
+        self.name, self.type = name, int(provider.dlpack_type)
+        self._provider = provider
+        self._used: set[int] = set()
+
+    def current(self) -> int:
+        return int(self._optional("current", lambda: 0)())
+
+    def target(self, number: int) -> Target:
+        return Target.parse(self._provider.target(number))
+
+    def model(self, number: int) -> str:
+        return str(self._optional("model", lambda _: self.name)(number))
+
+    def load(self, number: int, artifact: Artifact) -> object:
+        function = self._provider.load(number, artifact)
+        self._used.add(number)
+
+        def launch(*fields: Any) -> None:
+            grid, block, cluster, shared, cooperative, stream, params, table = fields
+            constants = {s.linkage: table[s.offset :][: s.size] for s in artifact.used_constants}
+            shape = grid, block, cluster if cluster[0] else None
+            function(Launch(*shape, shared, cooperative, stream or None, params, constants))
+
+        return _native.plugin_load(launch, artifact)
+
+    def synchronize(self, number: int | None) -> None:
+        for each in sorted(self._used) if number is None else [number]:
+            self._optional("synchronize", lambda _: None)(each)
+
+    def _optional(self, name: str, default: Callable[..., Any]) -> Callable[..., Any]:
+        return getattr(self._provider, name, default)
+
+
+def installed(failures: list[str]) -> Iterator[Plugin]:
+    """One that is broken is noted, and does not keep the others from working."""
+    for point in metadata.entry_points(group="jitkit.devices"):
+        try:
+            yield Plugin(point.name, point.load())
+        except Exception as error:  # another package's code
+            failures.append(f"The plugin for '{point.name}' ({point.value}) failed: {error}.")
