@@ -14,6 +14,7 @@ namespace {
 
 constexpr uint32_t kLanes = 32, kMostWarps = 32, kBarriers = 16;
 constexpr uint32_t kSpinsBetweenYields = 32;
+constexpr uint32_t kDeadlocked = 1 << 29;  // as in parking.py
 
 template <class Visit>
 void each_lane(uint32_t lanes, Visit visit) {
@@ -161,6 +162,14 @@ struct CpuSchedule {
     if (woken && ++spins % kSpinsBetweenYields == 0) std::this_thread::yield();
     return woken;
   }
+
+  // The kernel knows the line, so the first thread that is left gets a turn in which to fail.
+  void report_deadlock() {
+    const Warp* warp = std::find_if(warps, warps + warp_count, [](auto& w) { return w.alive; });
+    turn.warp = uint32_t(warp - warps);
+    turn.lanes = warp->alive;
+    turn.point = kDeadlocked + warp->points[__builtin_ctz(warp->alive)];
+  }
 };
 
 static_assert(sizeof(CpuSchedule) <= kScheduleBytes && offsetof(CpuTurn, offers) == 24);
@@ -174,11 +183,10 @@ void jitkit_schedule_start(CpuSchedule* schedule, uint32_t threads) { schedule->
 int32_t jitkit_schedule_next(CpuSchedule* schedule, const jitkit::CpuLaunch* launch) {
   schedule->finish_turn();
   if (*launch->stop || !schedule->live_warps) return 0;
-  if (schedule->take_turn() || (schedule->wake_spinners() && schedule->take_turn())) return 1;
-  jitkit_fail(launch,
-              "a block is deadlocked: its threads wait at barriers or warp functions that the "
-              "threads they name never reach. Check each barrier's count and each member mask.");
-  return 0;
+  if (!schedule->take_turn() && !(schedule->wake_spinners() && schedule->take_turn())) {
+    schedule->report_deadlock();
+  }
+  return 1;
 }
 
 void jitkit_wait_spin(CpuSchedule* schedule, uint32_t point, uint32_t lanes) {

@@ -54,13 +54,15 @@ def test_a_failed_assertion_names_its_line_and_thread_and_the_next_launch_works(
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ('if (t < 32) asm("bar.sync 1;"); else asm("bar.sync 2;");', "deadlocked"),
+        ('if (t < 32) asm("bar.sync 1;"); else asm("bar.sync 2;");', "line 4 .* is deadlocked"),
+        ("*out = waits(*out + 1);", "line 3 .* stack overflowed"),
         ("*out = down(*out + 1);", "stack overflowed"),
     ],
 )
 def test_a_kernel_that_could_never_finish_fails(body, message):
     source = f"""
     __device__ int down(int n) {{ return n ? down(n + 1) / 3 + down(n + 2) : 7; }}
+    __device__ int waits(int n) {{ __syncwarp(); return n ? waits(n + 1) / 3 + waits(n + 2) : 7; }}
     __global__ void k(int* out) {{ int t = threadIdx.x; {body} }}"""
     with pytest.raises(jk.LaunchError, match=message):
         run(source, ints(1), block=64)
@@ -99,11 +101,3 @@ def test_a_texture_is_refused_at_the_users_line():
 def test_unknown_ptx_is_refused(ptx, reason):
     with pytest.raises(jk.UnsupportedError, match=reason):
         run(f'__global__ void k(int* out) {{ asm("{ptx}" : "+r"(*out)); }}', ints(1))
-
-
-def test_a_barrier_in_a_recursive_function_is_refused():
-    source = """
-    __device__ int f(int n) { __syncthreads(); return n ? f(n - 1) / 2 + f(n / 2) : 1; }
-    __global__ void k(int* out) { *out = f(*out); }"""
-    with pytest.raises(jk.UnsupportedError, match="recursive"):
-        run(source, ints(1))

@@ -1,6 +1,6 @@
 """The CUDA C compiler of the CPU device: PTX to LLVM IR, with one warp as one vector.
 
-parser -> calls (words, inlining) -> flow (blocks) -> divergence (shapes, masks, parks)
+parser -> calls (words, inlining, recursion) -> flow (blocks) -> divergence (shapes, masks, parks)
        -> control (blocks) -> rules (instructions) -> entry (warps and blocks)
 """
 

@@ -2,16 +2,17 @@
 
 Every function takes and returns 32-bit words, so that all share one signature and any of them
 can be called through a pointer. Only a kernel can be suspended, so a function that may wait for
-another thread is inlined into it.
+another thread becomes part of it: inlined, or through `recursion`. A call by pointer first tests
+for each such function that it may reach.
 """
 
-from dataclasses import dataclass
-
-from jitkit.cpu.ptx import waits
+from jitkit.cpu.ptx.callgraph import CallGraph
 from jitkit.cpu.ptx.interleaving import interleave_locals
 from jitkit.cpu.ptx.parser import Unit
+from jitkit.cpu.ptx.recursion import Recursion, returning_to
 from jitkit.cpu.ptx.syntax import (
     Address,
+    Body,
     Immediate,
     Instruction,
     Label,
@@ -21,92 +22,82 @@ from jitkit.cpu.ptx.syntax import (
     Statement,
     Variable,
     bits_of,
+    callee,
 )
-
-
-@dataclass
-class Body:
-    results: list[Register]
-    params: list[Register]
-    statements: list[Statement]
-    kernel_params: list[Variable]
-    is_kernel: bool
-
-
-def callee(instruction: Instruction) -> str | None:
-    """The function that a direct call names."""
-    if instruction.opcode.name == "call" and isinstance(target := instruction.inputs[0], Name):
-        return target.text
-    return None
 
 
 class Preparer:
     def __init__(self, unit: Unit) -> None:
-        self._unit = unit
-        self._summaries: dict[str, tuple[bool, set[str]]] = {}
+        self._unit, self.graph = unit, CallGraph(unit)
 
     def kernel(self, name: str) -> Body:
         routine = self._unit.routine(name)
         params = [param for param in routine.params if isinstance(param, Variable)]
         statements = interleave_locals(_Words(params).rewrite(routine.body))
-        return Body([], [], self._inline(statements, {name}), params, is_kernel=True)
+        body = Body([], [], self._inline(statements), params, is_kernel=True)
+        Recursion(self._subroutine).fold(body)
+        return body
 
     def function(self, name: str) -> Body:
-        routine = self._unit.routine(name)
-        words = _Words([])
-        results, params = words.flatten(routine.results), words.flatten(routine.params)
-        return Body(
-            results, params, interleave_locals(words.rewrite(routine.body)), [], is_kernel=False
-        )
+        body = self._in_words(name)
+        body.statements = interleave_locals(body.statements)
+        return body
 
-    def _inline(self, statements: list[Statement], active: set[str]) -> list[Statement]:
+    def _subroutine(self, name: str) -> Body | None:
+        if not (self.graph.is_function(name) and self.graph.waits(name)):
+            return None
+        body = self._in_words(name)
+        body.statements = self._inline(body.statements)
+        return body
+
+    def _in_words(self, name: str) -> Body:
+        routine, words = self._unit.routine(name), _Words([])
+        results, params = words.flatten(routine.results), words.flatten(routine.params)
+        return Body(results, params, words.rewrite(routine.body), [], is_kernel=False)
+
+    def _inline(self, statements: list[Statement]) -> list[Statement]:
+        """The calls that are left to functions that wait are direct, unguarded and recursive."""
         result: list[Statement] = []
-        for statement in statements:
-            name = callee(statement) if isinstance(statement, Instruction) else None
-            if isinstance(statement, Label) or not name or name in active or not self._waits(name):
-                result.append(statement)
+        for item in statements:
+            if isinstance(item, Label) or not (targets := self._waiting_targets(item)):
+                result.append(item)
+            elif item.guard is not None:
+                start, after = Label("start"), Label("after")
+                enter, item.guard = item.derive("bra", [], [start]), None
+                skip = item.derive("bra", [], [after])
+                result += [enter, skip, start, *self._inline([item]), after]
+            elif callee(item) is None:
+                result += self._dispatch(item, targets)
+            elif self.graph.recurses(targets[0]):
+                result.append(item)
             else:
-                result += self._inline(_expand(statement, self.function(name)), active | {name})
+                result += self._inline(_expand(item, self.function(targets[0])))
         return result
 
-    def _waits(self, name: str) -> bool:
-        pending, seen = [name], set()
-        while pending:
-            current = pending.pop()
-            if current in self._unit.definitions and current not in seen:
-                seen.add(current)
-                waits_itself, callees = self._summary(current)
-                if waits_itself:
-                    return True
-                pending += callees
-        return False
+    def _waiting_targets(self, item: Instruction) -> list[str]:
+        targets = self.graph.targets(item) if item.opcode.name == "call" else []
+        return list(filter(self.graph.waits, targets))
 
-    def _summary(self, name: str) -> tuple[bool, set[str]]:
-        if name not in self._summaries:
-            body = [item for item in self._unit.routine(name).body if isinstance(item, Instruction)]
-            needs_kernel = any(waits.needs_kernel(item.opcode) for item in body)
-            self._summaries[name] = needs_kernel, set(filter(None, map(callee, body)))
-        return self._summaries[name]
+    def _dispatch(self, call: Instruction, targets: list[str]) -> list[Statement]:
+        tag, after = Register("%tag", 64), Label("after")
+        tests: list[Statement] = [call.derive("%tag.b64", [tag], call.inputs[:1])]
+        cases: list[Statement] = [call]
+        for name in targets:
+            matches, case = Register("%matches", 1), Label(name)
+            test = call.derive("setp.eq.b64", [matches], [tag, Immediate(self.graph.tag(name))])
+            enter = call.derive("bra", [], [case])
+            enter.guard = matches
+            tests += [test, enter]
+            direct = call.derive("call", [*call.outputs], [Name(name), *call.inputs[1:]])
+            cases += [call.derive("bra", [], [after]), case, *self._inline([direct])]
+        return [*tests, *cases, after]
 
 
 def _expand(call: Instruction, body: Body) -> list[Statement]:
-    start, end, after = Label("start"), Label("end"), Label("after")
-    prologue: list[Statement] = []
-    if call.guard is not None:
-        enter = call.derive("bra", [], [start])
-        call.guard = None
-        prologue = [enter, call.derive("bra", [], [after]), start]
-    for param, argument in zip(body.params, call.inputs[1:], strict=False):
-        prologue.append(call.move(param, argument))
-    inlined = [
-        item.derive("bra", [], [end])
-        if isinstance(item, Instruction) and item.opcode.name == "ret"
-        else item
-        for item in body.statements
-    ]
-    pairs = zip(call.writes, body.results, strict=False)
-    epilogue = [call.move(output, result) for output, result in pairs]
-    return [*prologue, *inlined, end, *epilogue, after]
+    end = Label("end")
+    prologue = [call.move(*pair) for pair in zip(body.params, call.inputs[1:], strict=False)]
+    epilogue = [call.move(*pair) for pair in zip(call.writes, body.results, strict=False)]
+    return [*prologue, *returning_to(end, body.statements), end, *epilogue]
 
 
 class _Words:

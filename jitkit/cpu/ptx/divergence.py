@@ -16,15 +16,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jitkit.cpu.ptx import flow, shapes, transfer, waits
-from jitkit.cpu.ptx.calls import Body
 from jitkit.cpu.ptx.flow import Block
 from jitkit.cpu.ptx.rules import table
 from jitkit.cpu.ptx.shapes import UNIFORM, VARYING, Shape
 from jitkit.cpu.ptx.symbols import Symbols
-from jitkit.cpu.ptx.syntax import Address, Instruction, Name, Not, Opcode, Operand, Register
+from jitkit.cpu.ptx.syntax import Address, Body, Instruction, Name, Not, Opcode, Operand, Register
 
 _BARRIER = "barrier"
-_CANNOT_WAIT = "threads cannot wait or exit in a function that is recursive or called by pointer"
 
 
 @dataclass
@@ -60,8 +58,8 @@ class Plan:
         """With `ignoring_contests`, shapes are those that registers would have if lanes agreed."""
         self.body, self.blocks, self.symbols = body, blocks, symbols
         self._ignoring_contests = ignoring_contests
-        if not body.is_kernel:
-            _refuse_suspension(body)
+        self.suspension = None if body.is_kernel else _first_suspension(body)
+        """In a function, an instruction that only a kernel could run."""
         self.facts = {block: Facts(parks=_starts(block, waits.is_barrier)) for block in self.blocks}
         self.facts[self.blocks[0]].thinned = not body.is_kernel or symbols.has_partial_warp
         self.shapes = dict.fromkeys(body.params, VARYING)
@@ -169,9 +167,12 @@ class Plan:
             kind = _kind_of_wait(block)
             overtakes = any(kind in ahead[other] for other in facts.waiting) if kind else False
             overtakes |= facts.parks and bool(block.loop)
+            # The source promises a whole warp at a matrix instruction, but not by such a path.
+            is_blurred = self.body.has_subroutines and bool(facts.waiting)
+            overtakes |= is_blurred and _starts(block, waits.is_collective)
             if overtakes and not self.body.is_kernel:
-                raise block.instructions[0].unsupported(_CANNOT_WAIT)
-            if overtakes:
+                self.suspension = block.instructions[0]
+            elif overtakes:
                 starts += [block, *facts.waiting]
         for block in flow.reachable(starts):
             facts = self.facts[block]
@@ -223,12 +224,9 @@ def _is_clock(operand: Operand) -> bool:
     return isinstance(operand, Name) and operand.text.startswith(("%clock", "%globaltimer"))
 
 
-def _refuse_suspension(body: Body) -> None:
-    for item in body.statements:
-        if isinstance(item, Instruction) and (
-            waits.is_barrier(item.opcode) or item.opcode.name == "exit"
-        ):
-            raise item.unsupported(_CANNOT_WAIT)
+def _first_suspension(body: Body) -> Instruction | None:
+    items = (item for item in body.statements if isinstance(item, Instruction))
+    return next((x for x in items if waits.is_barrier(x.opcode) or x.opcode.name == "exit"), None)
 
 
 def _spins(loop: list[Block]) -> bool:

@@ -12,8 +12,8 @@ from jitkit.cpu import abi
 from jitkit.cpu.emit import I1, I8, I32, I64, PTR, VOID, Function, Value, constant
 from jitkit.cpu.ptx import lanes
 from jitkit.cpu.ptx.parking import FINISHED, FIRST_PAUSE, START, Parking
-from jitkit.cpu.ptx.symbols import Symbols, align_up
-from jitkit.cpu.ptx.syntax import RESERVED_SHARED, WARP
+from jitkit.cpu.ptx.symbols import Symbols
+from jitkit.cpu.ptx.syntax import RESERVED_SHARED, WARP, align_up
 from jitkit.cpu.ptx.warp import Context, Frame, launch_field, return_if_stopped, stack_floor
 
 _BLOCKS_IN_A_ROW = 128

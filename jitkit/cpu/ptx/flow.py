@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from jitkit.cpu.ptx import waits
-from jitkit.cpu.ptx.calls import callee
 from jitkit.cpu.ptx.syntax import (
     Immediate,
     Instruction,
@@ -18,6 +17,7 @@ from jitkit.cpu.ptx.syntax import (
     Operand,
     Register,
     Statement,
+    callee,
     registers_in,
 )
 

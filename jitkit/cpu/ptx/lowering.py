@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from jitkit.cpu import abi
-from jitkit.cpu.emit import I32, PTR, VOID, Function, Module, Type, Value, constant
+from jitkit.cpu.emit import I32, I64, PTR, VOID, Function, Module, Type, Value, constant
 from jitkit.cpu.machine import Machine
 from jitkit.cpu.ptx import flow, lanes
-from jitkit.cpu.ptx.calls import Body, Preparer
+from jitkit.cpu.ptx.calls import Preparer
 from jitkit.cpu.ptx.control import Control
 from jitkit.cpu.ptx.divergence import Plan
 from jitkit.cpu.ptx.entry import Entry
@@ -15,10 +15,14 @@ from jitkit.cpu.ptx.parser import Unit
 from jitkit.cpu.ptx.regrouping import regroup
 from jitkit.cpu.ptx.rules import functions
 from jitkit.cpu.ptx.symbols import Dimensions, Symbols
-from jitkit.cpu.ptx.syntax import Address
+from jitkit.cpu.ptx.syntax import Address, Body
 from jitkit.cpu.ptx.warp import CONTEXT_TYPES, Context, Frame, Warp, stack_floor
 
 _LONG = 600
+_FOREIGN_CALL = (
+    "on the CPU device a function that waits or exits can be called by pointer only from kernels "
+    "whose source also takes its address. It was called from another"
+)
 _UNALIASED = Type("ptr noalias")
 
 
@@ -55,7 +59,7 @@ class DeviceFunction:
         self._body = Preparer(unit).function(name)
         symbols = Symbols(unit, module, self._body, None)
         self._name = symbols.link_name(f"root.{name}")
-        _lower_function(self._name, self._body, symbols, machine)
+        _lower_function(f"root.{name}", self._body, symbols, machine)
         _lower_callees(symbols, machine)
 
     def call(
@@ -94,10 +98,20 @@ def _only_streams(plan: Plan) -> bool:
 
 
 def _lower_function(name: str, body: Body, symbols: Symbols, machine: Machine) -> None:
-    fn = symbols.module.function(name, VOID, [*CONTEXT_TYPES, I32, PTR, PTR])
-    Control(Warp(fn, symbols, machine), _plan(body, symbols)).lower()
+    fn = symbols.module.function(symbols.link_name(name), VOID, [*CONTEXT_TYPES, I32, PTR, PTR])
+    if name in symbols.functions:
+        fn.attributes.append(f"prefix {constant(I64, symbols.calls.tag(name))}")
+    warp, plan = Warp(fn, symbols, machine), _plan(body, symbols)
+    if plan.suspension is None:
+        Control(warp, plan).lower()
+    elif symbols.block is None:
+        raise plan.suspension.unsupported("threads can wait or exit only in CUDA C kernels")
+    else:
+        # The kernels of this PTX run their own copies.
+        warp.fail(plan.suspension.place, _FOREIGN_CALL)
+        fn.do("ret void")
 
 
 def _lower_callees(symbols: Symbols, machine: Machine) -> None:
     for name, body in symbols.functions.items():
-        _lower_function(symbols.link_name(name), body, symbols, machine)
+        _lower_function(name, body, symbols, machine)

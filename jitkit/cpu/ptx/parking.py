@@ -23,6 +23,12 @@ from jitkit.cpu.ptx.warp import Frame, Warp
 START = 0
 FINISHED = -1
 FIRST_PAUSE = 1 << 30
+# The scheduler adds this to the point of lanes that can never go on.
+_DEADLOCKED = 1 << 29
+_DEADLOCK = (
+    "the block is deadlocked: this barrier or warp function waits for threads that never come. "
+    "Check each barrier's count and each member mask. The wait is"
+)
 
 
 class Parking:
@@ -38,8 +44,15 @@ class Parking:
         if self._warp.frame and self.points:
             live = set().union(*(block.live_in for block in self.points))
             self._registers.keep_in(self._warp.frame, live)
-            cases = " ".join(f"i32 {n}, label %resume.{n}" for n in self.points.values())
+            stuck = [block for block in self.points if self.needs_scheduler and not block.loop]
+            labels = {point: f"resume.{point}" for point in self.points.values()}
+            labels |= {_DEADLOCKED + self.points[block]: f"stuck.{block.index}" for block in stuck}
+            cases = " ".join(f"i32 {point}, label %{label}" for point, label in labels.items())
             self._fn.do(f"switch {self._warp.extra_params[-1]}, label %begin [{cases}]")
+            for block in stuck:
+                self._fn.start(f"stuck.{block.index}")
+                self._warp.fail(block.instructions[0].place, _DEADLOCK)
+                self._fn.do("ret void")
             self._fn.start("begin")
 
     def park(self, block: Block) -> None:

@@ -6,28 +6,26 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from jitkit.cpu.emit import I32, PTR, Module, Value, constant
 from jitkit.cpu.ptx import shapes, syntax
-from jitkit.cpu.ptx.calls import Body, Preparer
+from jitkit.cpu.ptx.calls import Preparer
 from jitkit.cpu.ptx.parser import Unit
 from jitkit.cpu.ptx.shapes import UNIFORM, VARYING, Shape
 from jitkit.cpu.ptx.syntax import (
     WARP,
     Address,
     AddressByte,
+    Body,
     Generic,
     Immediate,
     Instruction,
     Name,
     Operand,
     Variable,
+    align_up,
     bits_of,
 )
 
 AXES = "xyz"
 Dimensions = tuple[int, int, int]
-
-
-def align_up(size: int, alignment: int) -> int:
-    return -(-size // alignment) * alignment
 
 
 def encode(number: Immediate, type: str) -> int:
@@ -74,6 +72,7 @@ class Symbols:
         """The names of the shared pieces of code that rules have defined so far."""
         self._prefix = f"ptx{len(module.functions)}."
         self._preparer = Preparer(unit)
+        self.calls = self._preparer.graph
         self._tables: dict[tuple[int, ...], str] = {}
         self._variables: dict[Variable, None] = {}
         self._collect(_mentioned(root))
@@ -139,9 +138,7 @@ class Symbols:
                 pending += _mentioned(body)
 
     def _is_new_function(self, name: str) -> bool:
-        start = self.unit.definitions.get(name)
-        is_function = start is not None and self.unit.tokens[start] == ".func"
-        return is_function and name not in self.functions
+        return self.calls.is_function(name) and name not in self.functions
 
     def _place_shared(self) -> None:
         """By name, since each inlined copy of a function has its own `Variable`."""

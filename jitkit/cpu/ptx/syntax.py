@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from jitkit.errors import UnsupportedError
 
@@ -169,15 +169,39 @@ class Routine:
     body: list[Statement]
 
 
+@dataclass
+class Body:
+    """A routine that is ready for lowering."""
+
+    results: list[Register]
+    params: list[Register]
+    statements: list[Statement]
+    kernel_params: list[Variable]
+    is_kernel: bool
+    has_subroutines: bool = False
+    """Whether calls have become branches, so that the source's loops and joins are blurred."""
+
+
+def callee(instruction: Instruction) -> str | None:
+    """The function that a direct call names."""
+    if instruction.opcode.name == "call" and isinstance(target := instruction.inputs[0], Name):
+        return target.text
+    return None
+
+
+def align_up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
+
+
 def registers_in(operands: list[Operand]) -> list[Register]:
     bases = (item.base if isinstance(item, Address | Not) else item for item in operands)
     return [base for base in bases if isinstance(base, Register)]
 
 
-def renamed(operand: Operand, names: Mapping[Register, Register]) -> Operand:
+def renamed(operand: Operand, names: Mapping[Any, Register]) -> Operand:
     if isinstance(operand, Address | Not):
         return replace(operand, base=renamed(operand.base, names))
-    return names.get(operand, operand) if isinstance(operand, Register) else operand
+    return names.get(operand, operand)
 
 
 def unsupported(place: str, what: str, reason: str) -> UnsupportedError:

@@ -7,8 +7,8 @@ from jitkit.cpu import abi
 from jitkit.cpu.emit import I32, PTR, VOID, Function, Type, Value, constant
 from jitkit.cpu.machine import Machine
 from jitkit.cpu.ptx import lanes
-from jitkit.cpu.ptx.symbols import AXES, Layout, Symbols, align_up
-from jitkit.cpu.ptx.syntax import WARP, Variable
+from jitkit.cpu.ptx.symbols import AXES, Layout, Symbols
+from jitkit.cpu.ptx.syntax import WARP, Variable, align_up
 
 # How much of the native stack device functions may take.
 STACK_BYTES = 1 << 20

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 
 from jitkit.cpu.emit import I32, I64, PTR, VOID, Function, Type, Value
 from jitkit.cpu.ptx import lanes
-from jitkit.cpu.ptx.calls import callee
 from jitkit.cpu.ptx.rules import bits
 from jitkit.cpu.ptx.rules.table import Op, Result, effect
-from jitkit.cpu.ptx.syntax import WARP, Register, registers_in
+from jitkit.cpu.ptx.syntax import WARP, Register, callee, registers_in
 from jitkit.cpu.ptx.warp import return_if_stopped, stack_pointer, unlikely
 
 _SLOT_BYTES = WARP * 8
+_OVERFLOW = "the stack overflowed"
 
 
 def read_slot(fn: Function, buffer: Value, index: int, bits: int) -> Value:
@@ -52,7 +52,7 @@ def _call(op: Op) -> Result:
     if not all(isinstance(argument, Register) for argument in op.instruction.inputs[1:]):
         raise ValueError("its arguments must be registers or .param variables")
     with fn.when(unlikely(fn, fn.compare("ult", stack_pointer(fn), warp.context.stack_floor))):
-        warp.fail(op.instruction.place, "the stack overflowed")
+        warp.fail(op.instruction.place, _OVERFLOW)
     arguments = [operand.vector(fn) for operand in op.operands[1:]]
     widths = [register.bits for register in registers_in(op.instruction.outputs)]
     with passing(fn, warp.scratch, arguments, widths) as (buffers, results):
@@ -106,9 +106,19 @@ def _assertion_failed(op: Op) -> Result:
     return None
 
 
-@effect("trap")
+@effect("%tag", "b64")
+def _read_tag(op: Op) -> Result:
+    """The tag of the function that each lane points to. Not in PTX."""
+    fn = op.fn
+    targets, tags = lanes.Array.of(fn, op.compact(0)), lanes.Array(fn, I64)
+    with lanes.each(fn, op.warp.mask) as lane:
+        tags[lane] = fn.load(I64, fn.offset(lanes.pointer(fn, targets[lane]), -1, I64))
+    return tags.vector()
+
+
+@effect("trap", "", "%overflow")
 def _trap(op: Op) -> Result:
-    op.warp.fail(op.instruction.place, "the kernel trapped")
+    op.warp.fail(op.instruction.place, _OVERFLOW if op.has("%overflow") else "the kernel trapped")
     return None
 
 
