@@ -24,9 +24,12 @@ from jitkit.kernels import Kernel
 from jitkit.signature import constexpr, strided
 
 if _typing.TYPE_CHECKING:
-    from jitkit import memory, tuning
+    from jitkit import memory, sim, tuning
+    from jitkit.bundle.exporting import export
+    from jitkit.bundle.loading import load
     from jitkit.patching import patch_triton
     from jitkit.pytorch.operators import torch_op
+    from jitkit.sanitizer import sanitize
     from jitkit.tuning.kernels import autotune
     from jitkit.tuning.sweeps import sweep
     from jitkit.tuning.timing import bench
@@ -34,14 +37,17 @@ if _typing.TYPE_CHECKING:
 _ON_FIRST_USE = {
     "autotune": "jitkit.tuning.kernels",
     "bench": "jitkit.tuning.timing",
+    "export": "jitkit.bundle.exporting",
+    "load": "jitkit.bundle.loading",
     "patch_triton": "jitkit.patching",
+    "sanitize": "jitkit.sanitizer",
     "torch_op": "jitkit.pytorch.operators",
     "sweep": "jitkit.tuning.sweeps",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name in ("memory", "tuning"):
+    if name in ("memory", "sim", "tuning"):
         return _importlib.import_module(f"jitkit.{name}")
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'jitkit' has no attribute {name!r}")
@@ -65,12 +71,16 @@ __all__ = [
     "cdiv",
     "cdiv_sum",
     "constexpr",
+    "export",
     "from_source",
     "frozen",
     "kernel",
+    "load",
     "memory",
     "next_power_of_2",
     "patch_triton",
+    "sanitize",
+    "sim",
     "stats",
     "strided",
     "sweep",

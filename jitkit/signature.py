@@ -75,6 +75,8 @@ class Signature:
     item_traits: int = 0
     settings: tuple[Any, ...] = (None,) * len(SETTINGS)
     tuning_key: tuple[tuple[int, Callable[[Any], Any] | None], ...] | None = None
+    ignores_extra_sizes: bool = False
+    """Whether a grid of more than three sizes is cut to three, as Triton's launcher cuts it."""
 
     def __post_init__(self) -> None:
         if len(self.parameters) > MAX_PARAMETERS:

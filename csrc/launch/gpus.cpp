@@ -8,6 +8,8 @@
 
 namespace jitkit::gpu {
 
+int count(int32_t type) { return type == Device::hip ? hip::device_count() : cuda::device_count(); }
+
 int current(int32_t type) {
   return type == Device::hip ? hip::current_device() : cuda::current_device();
 }

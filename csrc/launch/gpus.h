@@ -9,6 +9,7 @@ namespace jitkit::gpu {
 
 inline bool is_gpu(int32_t type) { return type == Device::cuda || type == Device::hip; }
 
+int count(int32_t type);    // zero without a working driver
 int current(int32_t type);  // the calling thread's
 std::string name(Device device);
 std::string architecture(Device device);  // "sm_90", "gfx942"

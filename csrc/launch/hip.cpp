@@ -46,11 +46,15 @@ void* open_library() {
   return found;
 }
 
-int checked(int device) {
+int ask_count() {
   library();
   int count;
   JITKIT_HIP(hipGetDeviceCount, &count);
-  if (device < 0 || device >= count) {
+  return count;
+}
+
+int checked(int device) {
+  if (const int count = ask_count(); device < 0 || device >= count) {
     fail(Fault::argument, "there is no hip:", device, "; HIP reports ", count, " GPUs.");
   }
   return device;
@@ -189,6 +193,14 @@ class HipFunction final : public Function {
 void* library() {
   static void* const opened = open_library();
   return opened;
+}
+
+int device_count() {
+  try {
+    return ask_count();
+  } catch (const Error&) {
+    return 0;
+  }
 }
 
 int current_device() {

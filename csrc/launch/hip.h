@@ -8,7 +8,8 @@
 
 namespace jitkit::hip {
 
-void* library();  // as dlopen gave it
+void* library();     // as dlopen gave it
+int device_count();  // zero without a working HIP
 int current_device();
 Properties properties(int device);
 void synchronize(int device);

@@ -137,7 +137,10 @@ Device Call::device() {
 void* Call::stream(Device device) {
   PyObject* spec = settings_[kStream];
   if (device.facts().on_host) {
-    if (spec) fail(Fault::argument, "a launch on the CPU has no stream. Leave stream= out.");
+    // A simulated GPU does all work at once, whichever stream is named.
+    if (spec && device.type == Device::cpu) {
+      fail(Fault::argument, "a launch on the CPU has no stream. Leave stream= out.");
+    }
     return nullptr;
   }
   if (!spec) return reader.current_stream(device);
@@ -199,7 +202,9 @@ Dim3 Call::extent(PyObject* spec, const char* what) {
     if (PyList_Check(spec)) spec = made = Ref::own(PyList_AsTuple(spec));
   }
   const Py_ssize_t rank = PyTuple_Check(spec) ? PyTuple_GET_SIZE(spec) : 0;
-  if (rank < 1 || rank > 3) return {dimension(spec, spec, what), 1, 1};
+  if (rank < 1 || (rank > 3 && !integer_at(signature_.source, "ignores_extra_sizes"))) {
+    return {dimension(spec, spec, what), 1, 1};
+  }
   const auto axis = [&](Py_ssize_t i) {
     return i < rank ? dimension(PyTuple_GET_ITEM(spec, i), spec, what) : 1;
   };

@@ -42,6 +42,11 @@ PyObject* cdiv(PyObject*, PyObject* const* args, Py_ssize_t count) {
 
 PyObject* next_power_of_2(PyObject*, PyObject* value) {
   return guarded([&] {
+    // An export traces size functions with integers of its own.
+    PyObject* traced = JITKIT_NAME("_next_power_of_2");
+    if (!PyLong_CheckExact(value) && PyObject_HasAttr(value, traced)) {
+      return Ref::own(PyObject_CallMethodNoArgs(value, traced));
+    }
     // Reading a symbolic size would hold a traced graph to its present value.
     if (!PyLong_CheckExact(value) && !std::strcmp(Py_TYPE(value)->tp_name, "SymInt")) {
       return Ref::own(PyObject_CallOneArg(JITKIT_IMPORTED("jitkit.helpers", "by_doubling"), value));

@@ -44,6 +44,14 @@ int32_t current_index(int32_t type) {
       Ref::own(PyObject_CallFunction(JITKIT_IMPORTED("jitkit.devices", "current"), "i", type)));
 }
 
+// Where `device` sees a pinned host tensor; null for any other.
+const void* map_pinned(Device device, const Argument& tensor, PyObject* source) {
+  if (tensor.device.type != Device::cpu) return nullptr;
+  if (gpu::is_gpu(device.type)) return gpu::map_pinned(device, tensor.address);
+  const bool joins = device.facts().on_host && asks_true(source, JITKIT_NAME("is_pinned"));
+  return joins ? tensor.address : nullptr;
+}
+
 class Depth {
  public:
   Depth() {
@@ -257,8 +265,7 @@ Device Reader::settle_device(Device requested, std::pair<int, int>& clash) {
   for (size_t i = 0; i < count; ++i) {
     Argument& argument = arguments[i];
     if (argument.kind != Kind::tensor || argument.device == device) continue;
-    const bool may_be_pinned = gpu::is_gpu(device.type) && argument.device.type == Device::cpu;
-    const void* mapped = may_be_pinned ? gpu::map_pinned(device, argument.address) : nullptr;
+    const void* mapped = map_pinned(device, argument, sources[i]);
     if (!mapped) {
       clash = {chooser, i};
       break;

@@ -103,6 +103,11 @@ inline std::string string_at(PyObject* object, const char* name) {
   return to_string(attribute(object, name));
 }
 
+inline bool asks_true(PyObject* object, PyObject* method) {
+  if (!PyObject_HasAttr(reinterpret_cast<PyObject*>(Py_TYPE(object)), method)) return false;
+  return Ref::own(PyObject_CallMethodNoArgs(object, method)).get() == Py_True;
+}
+
 template <class Visit>
 void for_each(PyObject* iterable, Visit visit) {
   const Ref items = Ref::own(PySequence_Tuple(iterable));

@@ -23,11 +23,6 @@ inline Shape measure(int32_t rank, const int64_t* shape, const int64_t* strides,
   return result;
 }
 
-bool asks_true(PyObject* object, PyObject* method) {
-  if (!PyObject_HasAttr(reinterpret_cast<PyObject*>(Py_TYPE(object)), method)) return false;
-  return Ref::own(PyObject_CallMethodNoArgs(object, method)).get() == Py_True;
-}
-
 // torch exports views whose conjugation or negation is still pending as if they were plain.
 // Asking is slow, but the real ones (`z.conj().imag`) never have a unit stride.
 bool is_lazy_view(PyObject* value, const dlpack::Tensor& tensor) {

@@ -21,7 +21,7 @@ class Store(Protocol):
 
 @dataclass(frozen=True)
 class Entry:
-    kind: Literal["kernel", "files", "timings"]
+    kind: Literal["kernel", "files", "timings", "library"]
     label: str = ""
     files: list[File] | None = None
     body: bytes = b""

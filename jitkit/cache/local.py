@@ -93,7 +93,9 @@ class LocalStore:
             yield key, self._attempt(functools.partial(_peek, key=key))
 
     @contextmanager
-    def lock(self, key: str, purpose: str = "compile") -> Iterator[None]:
+    def lock(
+        self, key: str, purpose: str = "compile", seconds: float | None = None
+    ) -> Iterator[None]:
         """Best effort: without it, the worst outcome is the same compile twice."""
         import filelock  # a hit does without it
 
@@ -101,7 +103,7 @@ class LocalStore:
             with suppress(OSError, NotImplementedError):  # a timeout is an OSError too
                 self._make_folder()
                 lock = filelock.FileLock(self.folder / f"{purpose}-{key[:3]}.lock")
-                held.enter_context(lock.acquire(timeout=LOCK_SECONDS, poll_interval=0.02))
+                held.enter_context(lock.acquire(seconds or LOCK_SECONDS, poll_interval=0.02))
             yield
 
     def _make_folder(self) -> None:

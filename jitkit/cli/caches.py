@@ -79,7 +79,7 @@ def _publish(options: argparse.Namespace) -> int:
         raise ArgumentError("publish to where? Name a folder or URL, or set JITKIT_SHARED_CACHE.")
     store, added = shared.at(location), 0
     for key, entry in _contents():
-        if entry and entry.kind != "timings" and not entries.read(store, key):
+        if entry and entry.kind in ("kernel", "files") and not entries.read(store, key):
             entries.write(store, key, entry)
             added += entry.kind == "kernel"
         if fault := store.fault or store.write_fault:
