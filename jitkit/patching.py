@@ -1,6 +1,7 @@
 """Routes other libraries' unmodified `@triton.jit` launches through jitkit."""
 
 import copy
+import dataclasses
 import functools
 import math
 import threading
@@ -57,7 +58,8 @@ class _Twin:
 
     def __init__(self, function: Any) -> None:
         self.source, language = function.src, Definition(function, {})
-        self.kernel = Kernel(language.signature, language, Bindings(None, None))
+        signature = dataclasses.replace(language.signature, ignores_extra_sizes=True)
+        self.kernel = Kernel(signature, language, Bindings(None, None))
         # Triton takes `num_warps=` as an option even where a parameter has that name.
         self.doubled = internals.option_names() & set(function.arg_names)
         self.is_plain = not self.doubled and type(function).run is JITFunction.run
@@ -110,8 +112,6 @@ def _through_run(interface: Any, grid: Any) -> Callable[..., Any]:
 
 def _function_brackets(function: Any, grid: Any) -> Callable[..., Any]:
     twin = _twin(function)
-    if type(grid) is tuple:
-        grid = grid[:3]  # Triton ignores any further sizes
     if twin.is_plain and not function.pre_run_hooks:
         return twin.kernel[grid]
     return _through_run(function, grid)

@@ -35,10 +35,27 @@ def test_it_nests_and_undoes_itself(device):
     with pytest.raises(jk.ArgumentError, match="'n' is missing"), jk.patch_triton():
         with jk.patch_triton():
             increment[grid](x, 20, BLOCK=16)
-        increment[(2, 1, 1, 1)](x, 20, 16, num_warps=2)
+        increment[(2,)](x, 20, 16, num_warps=2)
         increment[(2,)](x)
     assert x.tolist() == [2] * 20
     assert methods() == before
+
+
+@pytest.mark.parametrize("sizes", [(2, 1, 1, 5), [2, 1, 1, 0], lambda meta: (2, 1, 1, 5, 7)])
+def test_sizes_past_the_third_are_ignored_as_by_triton(device, sizes):
+    configs = [triton.Config({"BLOCK": 16}, num_warps=warps) for warps in (1, 2)]
+    tuned = triton.autotune(configs, ["n"])(increment)
+    guessed = triton.heuristics({"BLOCK": lambda args: 16})(increment)
+    hooked = triton.autotune(configs, ["n"], restore_value=["x"])(increment)
+    x = torch.zeros(48, device=device)
+    with jk.patch_triton():
+        increment[sizes](x, 48, 16)
+        increment.run(x, 48, 16, grid=sizes, warmup=False)[sizes](x, 48, 16)
+        for wrapped in (tuned, guessed, hooked):
+            wrapped[sizes](x, 48)
+        with pytest.raises(jk.ArgumentError, match="one to three integers"):
+            jk.kernel(increment)[sizes](x, 48, 16)
+    assert x.tolist() == [6] * 32 + [0] * 16
 
 
 def test_heuristics_around_a_plain_autotuner_take_effect_once(device):
