@@ -281,3 +281,48 @@ def test_every_thread_of_a_3d_grid_knows_its_place(device, block):
     out = ints(5 * 7 * 11, np.prod(block))
     run(source, out, device=device, grid=(5, 7, 11), block=block)
     np.testing.assert_array_equal(out, np.fromfunction(lambda b, t: 1 + t + 1000 * b, out.shape))
+
+
+@pytest.mark.parametrize("block", [(10, 10), (5, 3, 7), (7, 146), (20, 3)])
+@pytest.mark.parametrize("extra", ["0", "__shfl_xor_sync(~0u, t, 1) - (t ^ 1)", "lock(out)"])
+def test_blocks_whose_rows_do_not_fill_groups_of_lanes(device, block, extra):
+    """Rows are padded with idle lanes, unless the kernel uses warps or spins."""
+    if "shfl" in extra:
+        block = (block[0], 32)
+    width, count = block[0], int(np.prod(block))
+    source = f"""
+    __device__ int lock(int* out) {{
+        while (atomicCAS(out, 0, 1)) {{}}
+        return atomicExch(out, 0) - 1;
+    }}
+    __global__ void k(const int* x, int* out, int pitch) {{
+        __shared__ int tile[{count}];
+        int row = threadIdx.z * blockDim.y + threadIdx.y, t = row * {width} + threadIdx.x;
+        int i = row * pitch + blockIdx.x * {width} + threadIdx.x;
+        tile[t] = x[i] + {extra};
+        atomicAdd(out + 1, 1);
+        __syncthreads();
+        out[2 + i] = tile[{count - 1} - t];
+    }}"""
+    x = random_ints(count // width, 3, width)
+    out = ints(2 + x.size)
+    run(source, x, out, 3 * width, device=device, grid=2, block=block)
+    expected = x[::-1, :, ::-1] * np.array([1, 1, 0])[:, None]
+    np.testing.assert_array_equal(out, [0, 2 * count, *expected.ravel()])
+
+
+@pytest.mark.parametrize("start", [0, 2**32 - 10])
+def test_a_loop_of_many_accesses_whose_index_wraps_within_a_warp(device, start):
+    source = """__global__ void k(const int* x, int* out, unsigned start, int n) {
+        const int* column = x + (start + threadIdx.x);
+        if (start && start + threadIdx.x >= start) return;
+        int sum = 0, i = 0;
+        #pragma unroll 4
+        for (; i < n + (threadIdx.x == 70); ++i) sum += column[i * n];
+        out[threadIdx.x] = sum + i;
+    }"""
+    x, out = random_ints(300), ints(96)
+    run(source, x, out, start, 9, device=device, block=96)
+    for t, first in enumerate((start + t) % 2**32 for t in range(96)):
+        count = 9 + (t == 70)
+        assert out[t] == (x[first::9][:count].sum() + count if first < 96 else 0)

@@ -89,6 +89,12 @@ class Access:
             address.parts[0] if address.shape.is_uniform else address.vector(self._fn)
         )
 
+    def pointer_by_lane(self) -> Callable[[Value], Value]:
+        """The same for a loop over the lanes. Shared addresses stay narrow until they are used."""
+        address = self._address.narrowed(self._fn) if self._space == "shared" else self._address
+        addresses = lanes.Array.of(self._fn, address.vector(self._fn))
+        return lambda lane: self._pointer(addresses[lane])
+
     def _pointer(self, address: Value) -> Value:
         """The displacement is added last, where it can become part of an addressing mode."""
         fn, displacement = self._fn, self._displacement

@@ -9,9 +9,11 @@ from jitkit.cpu.ptx.instructions import lower_instruction
 from jitkit.cpu.ptx.parking import Parking
 from jitkit.cpu.ptx.registers import Registers
 from jitkit.cpu.ptx.rules import functions
-from jitkit.cpu.ptx.warp import Warp, return_if_stopped
+from jitkit.cpu.ptx.warp import Warp, return_if_stopped, unlikely
 
 _NO_LANES = constant(I32, 0)
+_FEWEST_ACCESSES = 4
+_MOST_COPIED = 200
 
 
 class Control:
@@ -23,6 +25,7 @@ class Control:
         self.parking = Parking(warp, plan, self._registers)
         loops = (latch.loop for latch in plan.blocks if latch not in self.parking.pauses)
         self._looping = {block for loop in loops for block in loop}
+        self._hot = _hot_blocks(plan)
 
     def lower(self) -> None:
         fn, first = self._fn, self._plan.blocks[0]
@@ -33,6 +36,9 @@ class Control:
         self._go(set(), [(first, self._warp.entry_mask)])
         for block in self._plan.blocks:
             self._arrive(block)
+            if block in self._hot:
+                self._run_if_regular(block)
+            self._registers.start_block(block.live_out, self._plan.contested(block))
             self._run(block)
 
     def _arrive(self, block: Block) -> None:
@@ -48,7 +54,7 @@ class Control:
             fn.start(skip)
             self._go(facts.waiting, [])
             fn.start(run)
-        if facts.parks and block.instructions and waits.is_collective(block.instructions[0].opcode):
+        if facts.parks and block.starts_with(waits.is_collective):
             self._park_unless_whole(block)
         elif facts.parks:
             self._park(block)
@@ -84,14 +90,32 @@ class Control:
         outliving = set().union(*(block.live_out for block in latch.loop)) - needed
         self._registers.forget(dict.fromkeys(r for r in written if r in outliving))
 
+    def _run_if_regular(self, block: Block) -> None:
+        """A copy for a whole warp with no wrapped index: one test replaces one at each access."""
+        fn, warp, mask = self._fn, self._warp, self._warp.mask
+        reads = dict.fromkeys(register for item in block.instructions for register in item.reads)
+        indices = [r for r in reads if r in block.live_in and self._plan.shape_of(r).wrap]
+        if warp.is_full and not indices:
+            return
+        self._registers.start_block(block.live_out, self._plan.contested(block))
+        is_regular = fn.compare("eq", mask, lanes.FULL)
+        for index in indices:
+            is_regular = fn.binary("and", is_regular, self._registers.assume_unwrapped(index))
+        regular, other = fn.fresh("regular"), fn.fresh("other")
+        fn.branch(unlikely(fn, fn.binary("xor", is_regular, True)), other, regular)
+        fn.start(regular)
+        warp.mask = lanes.FULL
+        self._run(block)
+        warp.mask = mask
+        fn.start(other)
+
     def _run(self, block: Block) -> None:
         fn, warp, plan = self._fn, self._warp, self._plan
-        self._registers.start_block(block.live_out, plan.contested(block))
         warp.in_loop = block in self._looping
         warp.met_in_scheduler = plan.merges(block)
         for instruction in block.instructions:
             lower_instruction(warp, self._registers, instruction)
-        if block.loop and warp.symbols.block:
+        if block.loop and warp.symbols.block and not self._always_parks(block):
             return_if_stopped(fn, warp.context.launch)
         others = plan.facts[block].others
         if not block.targets:
@@ -100,6 +124,11 @@ class Control:
             self._go(others, [(block.targets[0], warp.mask)])
         else:
             self._branch(block, others, self._registers.read(block.condition))
+
+    def _always_parks(self, latch: Block) -> bool:
+        """Whether each iteration ends a turn, after which the entry looks whether to stop."""
+        before = (block for block in latch.loop if latch in block.targets)
+        return all(block.starts_with(waits.is_barrier) for block in before)
 
     def _branch(self, block: Block, others: set[Block], condition: Held) -> None:
         fn, mask = self._fn, self._warp.mask
@@ -137,6 +166,19 @@ class Control:
             old = functions.read_slot(fn, results, index, register.bits)
             new = self._registers.peek(register).vector(fn)
             functions.write_slot(fn, results, index, fn.select(lanes.to_flags(fn, mask), new, old))
+
+
+def _hot_blocks(plan: Plan) -> set[Block]:
+    """Blocks of innermost loops with several global accesses, while there is room to copy them."""
+    hot, room = set(), _MOST_COPIED
+    for loop in (latch.loop for latch in plan.blocks):
+        for block in [] if any(block.loop or plan.facts[block].parks for block in loop) else loop:
+            accesses = (item for item in block.instructions if item.opcode.name in ("ld", "st"))
+            count = sum(item.opcode.has("global") for item in accesses)
+            if count >= _FEWEST_ACCESSES and len(block.instructions) <= room:
+                hot.add(block)
+                room -= len(block.instructions)
+    return hot
 
 
 def _assign_slots(fn: Function, plan: Plan) -> dict[Block, Value]:

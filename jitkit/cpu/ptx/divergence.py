@@ -12,7 +12,6 @@ too, and lanes may be parked at any such place while it runs.
 """
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jitkit.cpu.ptx import flow, shapes, transfer, waits
@@ -20,7 +19,7 @@ from jitkit.cpu.ptx.flow import Block
 from jitkit.cpu.ptx.rules import table
 from jitkit.cpu.ptx.shapes import UNIFORM, VARYING, Shape
 from jitkit.cpu.ptx.symbols import Symbols
-from jitkit.cpu.ptx.syntax import Address, Body, Instruction, Name, Not, Opcode, Operand, Register
+from jitkit.cpu.ptx.syntax import Address, Body, Instruction, Name, Not, Operand, Register
 
 _BARRIER = "barrier"
 
@@ -60,7 +59,9 @@ class Plan:
         self._ignoring_contests = ignoring_contests
         self.suspension = None if body.is_kernel else _first_suspension(body)
         """In a function, an instruction that only a kernel could run."""
-        self.facts = {block: Facts(parks=_starts(block, waits.is_barrier)) for block in self.blocks}
+        self.facts = {
+            block: Facts(parks=block.starts_with(waits.is_barrier)) for block in self.blocks
+        }
         self.facts[self.blocks[0]].thinned = not body.is_kernel or symbols.has_partial_warp
         self.shapes = dict.fromkeys(body.params, VARYING)
         self._stable = self._find_stable()
@@ -169,7 +170,7 @@ class Plan:
             overtakes |= facts.parks and bool(block.loop)
             # The source promises a whole warp at a matrix instruction, but not by such a path.
             is_blurred = self.body.has_subroutines and bool(facts.waiting)
-            overtakes |= is_blurred and _starts(block, waits.is_collective)
+            overtakes |= is_blurred and block.starts_with(waits.is_collective)
             if overtakes and not self.body.is_kernel:
                 self.suspension = block.instructions[0]
             elif overtakes:
@@ -178,7 +179,7 @@ class Plan:
             facts = self.facts[block]
             self._changed |= not facts.unordered
             facts.unordered = True
-            facts.parks |= _starts(block, waits.is_collective)
+            facts.parks |= block.starts_with(waits.is_collective)
 
     def _find_parked(self) -> None:
         merging = set(filter(self.merges, self.blocks))
@@ -193,15 +194,11 @@ class Plan:
             facts.parked = parked[block]
 
 
-def _starts(block: Block, test: Callable[[Opcode], bool]) -> bool:
-    return bool(block.instructions) and test(block.instructions[0].opcode)
-
-
 def _kind_of_wait(block: Block) -> str | None:
     """Threads that wait in the same kind of instruction can meet, wherever each of them is."""
-    if _starts(block, waits.is_barrier):
+    if block.starts_with(waits.is_barrier):
         return _BARRIER
-    return block.instructions[0].opcode.name if _starts(block, waits.has_members) else None
+    return block.instructions[0].opcode.name if block.starts_with(waits.has_members) else None
 
 
 def _waits_ahead(blocks: list[Block]) -> dict[Block, set[str]]:

@@ -13,8 +13,15 @@ from jitkit.cpu.emit import I1, I8, I32, I64, PTR, VOID, Function, Value, consta
 from jitkit.cpu.ptx import lanes
 from jitkit.cpu.ptx.parking import FINISHED, FIRST_PAUSE, START, Parking
 from jitkit.cpu.ptx.symbols import Symbols
-from jitkit.cpu.ptx.syntax import RESERVED_SHARED, WARP, align_up
-from jitkit.cpu.ptx.warp import Context, Frame, launch_field, return_if_stopped, stack_floor
+from jitkit.cpu.ptx.syntax import RESERVED_SHARED, align_up
+from jitkit.cpu.ptx.warp import (
+    Context,
+    Frame,
+    invariant_load,
+    launch_field,
+    return_if_stopped,
+    stack_floor,
+)
 
 _BLOCKS_IN_A_ROW = 128
 _WARPS_IN_A_BATCH = 256
@@ -129,8 +136,10 @@ class Entry:
         return self._fn.loop(constant(I32, 0), self._symbols.warps)
 
     def _lanes_of(self, warp: Value) -> Value:
-        whole, rest = divmod(self._symbols.threads, WARP)
-        return self._fn.select(self._fn.compare("ult", warp, whole), lanes.FULL, (1 << rest) - 1)
+        fn, masks = self._fn, self._symbols.threads.masks
+        if len(set(masks)) == 1:
+            return constant(I32, masks[0])
+        return invariant_load(fn, I32, fn.offset(self._symbols.table(masks), warp, I32))
 
     def _frame(self, block: _Resident, warp: Value, offset: int = 0) -> Value:
         start = self._fn.binary("mul", self._fn.cast("zext", warp, I64), self._frame_size)
@@ -167,7 +176,7 @@ class Entry:
 
     def _run_scheduled(self, block: _Resident) -> None:
         fn, schedule = self._fn, self._workspace
-        fn.call(VOID, "jitkit_schedule_start", schedule, constant(I32, self._symbols.threads))
+        fn.call(VOID, "jitkit_schedule_start", schedule, constant(I32, self._symbols.threads.count))
         with lanes.repeat(fn) as (again, done):
             run = fn.fresh("turn")
             found = fn.call(I32, "jitkit_schedule_next", schedule, self._launch)

@@ -14,6 +14,7 @@ from jitkit.cpu.ptx.syntax import (
     Immediate,
     Instruction,
     Label,
+    Opcode,
     Operand,
     Register,
     Statement,
@@ -52,6 +53,9 @@ class Block:
     @property
     def tested(self) -> list[Register]:
         return registers_in([self.condition]) if self.condition else []
+
+    def starts_with(self, test: Callable[[Opcode], bool]) -> bool:
+        return bool(self.instructions) and test(self.instructions[0].opcode)
 
 
 def build(statements: list[Statement], results: list[Register]) -> list[Block]:

@@ -56,6 +56,10 @@ class Held(NamedTuple):
         parts = [lanes.resize(fn, part, 32) for part in self.parts]
         return Held(self.shape.geometry._replace(wrap=None), parts)
 
+    def unwrapped(self) -> "Held":
+        """The same value, provided that it follows its offsets."""
+        return self._replace(origins=[_SAFE_ORIGIN] * len(self.origins))
+
     def origin_at(self, fn: Function, lane: int) -> Value:
         if self.shape.wrap is None:
             return _SAFE_ORIGIN
@@ -73,6 +77,12 @@ class Held(NamedTuple):
             origins = _broadcast(fn, self.origins)
             value = _corrected(fn, value, origins, vector(I32, wrap.steps), wrap.scale)
         return value
+
+    def mask(self, fn: Function) -> Value:
+        """The lanes in which a predicate is true."""
+        if self.shape.is_varying:
+            return lanes.to_mask(fn, self.parts[0])
+        return _mask_of_groups(fn, self.parts)
 
     def converted(self, fn: Function, shape: Shape) -> "Held":
         """The same value in a shape that is no more precise."""
@@ -109,13 +119,17 @@ def field_types(shape: Shape, bits: int) -> list[Type]:
 
 def _broadcast(fn: Function, parts: Sequence[Value]) -> Value:
     width = WARP // len(parts)
-    if parts[0].type != I1:
+    if parts[0].type != I1 or len(parts) == 1:
         return lanes.concatenate(fn, [fn.splat(part, width) for part in parts])
-    mask = constant(I32, 0)
+    return lanes.to_flags(fn, _mask_of_groups(fn, parts))
+
+
+def _mask_of_groups(fn: Function, parts: Sequence[Value]) -> Value:
+    mask, width = constant(I32, 0), WARP // len(parts)
     for index, part in enumerate(parts):
         group = constant(I32, ((1 << width) - 1) << (index * width))
         mask = fn.binary("or", mask, fn.select(part, group, 0))
-    return lanes.to_flags(fn, mask)
+    return mask
 
 
 def _corrected(fn: Function, value: Value, origin: Value, step: Value, scale: int) -> Value:

@@ -3,6 +3,7 @@
 from jitkit.cpu.emit import I32, I64, PTR, VOID, Function, Type, Value, constant, vector
 from jitkit.cpu.ptx import lanes
 from jitkit.cpu.ptx.held import Held
+from jitkit.cpu.ptx.shapes import GROUPINGS, relative
 from jitkit.cpu.ptx.syntax import WARP
 from jitkit.cpu.ptx.warp import Warp, leave
 
@@ -28,10 +29,11 @@ class _Mover:
 
     def define(self) -> None:
         fn, offsets = self._fn, self._offsets
-        is_consecutive = offsets.shape.groups == 1 and offsets.shape.offsets == self._consecutive
-        if is_consecutive and self._width in (4, 8):
+        if length := self._row_length():
             with fn.when(offsets.follows_offsets(fn)):
-                self._move_masked(offsets.parts[0])
+                for first in range(0, WARP, length):
+                    self._move_masked(first, length)
+                leave(fn)
         values = offsets.vector(fn)
         array = lanes.Array.of(fn, values)
         with fn.when(fn.compare("eq", self._mask, lanes.FULL)):
@@ -43,6 +45,15 @@ class _Mover:
         with lanes.each(fn, self._mask) as lane:
             self._move_lane(array[lane], lane)
         fn.do("ret void")
+
+    def _row_length(self) -> int | None:
+        """How many lanes at a time have consecutive addresses, if masked moves can serve them."""
+        shape = self._offsets.shape
+        for groups in GROUPINGS if self._width in (4, 8) else ():
+            wanted = relative(self._consecutive, groups)
+            if groups >= shape.groups and shape.split(groups).offsets == wanted:
+                return WARP // groups
+        return None
 
     def _pointer(self, offset: Value) -> Value:
         fn = self._fn
@@ -66,15 +77,16 @@ class _Mover:
             self._copy(I64.times(WARP * self._width // 8), self._pointer(first), self._buffer)
             leave(fn)
 
-    def _move_masked(self, first: Value) -> None:
-        fn, type = self._fn, self._unit.times(WARP)
-        pointer, flags = self._pointer(first), lanes.to_flags(fn, self._mask)
+    def _move_masked(self, first: int, length: int) -> None:
+        fn, type = self._fn, self._unit.times(length)
+        pointer = self._pointer(self._offsets.unwrapped().at(fn, first))
+        flags = lanes.shuffle(fn, [lanes.to_flags(fn, self._mask)], range(first, first + length))
+        buffer = fn.offset(self._buffer, first, self._unit)
         # LLVM 22 upgrades this form, with the alignment as an operand, to its own.
         place = [pointer, constant(I32, 1), flags]
         if self._stores:
             name = f"llvm.masked.store.{type.suffix}.{PTR.suffix}"
-            fn.call(VOID, name, fn.load(type, self._buffer), *place)
+            fn.call(VOID, name, fn.load(type, buffer), *place)
         else:
             name = f"llvm.masked.load.{type.suffix}.{PTR.suffix}"
-            fn.store(fn.call(type, name, *place, constant(type, 0)), self._buffer)
-        leave(fn)
+            fn.store(fn.call(type, name, *place, constant(type, 0)), buffer)

@@ -1,6 +1,6 @@
 """Small operations on vectors of lanes. A mask is an i32 with a bit for each lane."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from jitkit.cpu.emit import (
@@ -130,6 +130,16 @@ def each(fn: Function, mask: Value) -> Iterator[Value]:
         rest = fn.binary("and", current, fn.binary("sub", current, 1))
         fn.store(rest, remaining)
         fn.branch(fn.compare("ne", rest, 0), again, done)
+
+
+def visit(fn: Function, mask: Value, step: Callable[[Value], None]) -> None:
+    """Like `each`, with a counted loop for a whole warp, which LLVM can unroll."""
+    is_whole = fn.compare("eq", mask, FULL)
+    with fn.when(is_whole), fn.loop(constant(I32, 0), WARP) as lane:
+        step(lane)
+    if mask != FULL:
+        with fn.when(fn.binary("xor", is_whole, True)), each(fn, mask) as lane:
+            step(lane)
 
 
 class Array:

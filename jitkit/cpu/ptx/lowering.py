@@ -6,16 +6,19 @@ from functools import partial
 from jitkit.cpu import abi
 from jitkit.cpu.emit import I32, I64, PTR, VOID, Function, Module, Type, Value, constant
 from jitkit.cpu.machine import Machine
-from jitkit.cpu.ptx import flow, lanes
+from jitkit.cpu.ptx import flow, lanes, threads
 from jitkit.cpu.ptx.calls import Preparer
 from jitkit.cpu.ptx.control import Control
 from jitkit.cpu.ptx.divergence import Plan
 from jitkit.cpu.ptx.entry import Entry
+from jitkit.cpu.ptx.exits import separate_exits
+from jitkit.cpu.ptx.parking import needs_scheduler
 from jitkit.cpu.ptx.parser import Unit
 from jitkit.cpu.ptx.regrouping import regroup
 from jitkit.cpu.ptx.rules import functions
-from jitkit.cpu.ptx.symbols import Dimensions, Symbols
-from jitkit.cpu.ptx.syntax import Address, Body
+from jitkit.cpu.ptx.symbols import Symbols
+from jitkit.cpu.ptx.syntax import Address, Body, Instruction
+from jitkit.cpu.ptx.threads import Dimensions
 from jitkit.cpu.ptx.warp import CONTEXT_TYPES, Context, Frame, Warp, stack_floor
 
 _LONG = 600
@@ -30,16 +33,14 @@ def lower(
     ptx: str, entry: str, block: Dimensions, constants: Sequence[str], machine: Machine
 ) -> abi.Program:
     """The `.const` variable `constants[i]` is read from `launch->constants[i]`."""
-    unit, module = Unit(ptx), Module()
-    body = Preparer(unit).kernel(entry)
-    symbols = Symbols(unit, module, body, block, constants)
+    plan = _plan_kernel(Unit(ptx), entry, block, constants, may_pad=True)
+    body, symbols, module = plan.body, plan.symbols, plan.symbols.module
     kernel = module.function("kernel", VOID, [*CONTEXT_TYPES, I32, _UNALIASED, PTR, I32])
     # Inside the entry's loops, LLVM's time on a long kernel would grow quadratically.
     kernel.attributes.append("noinline" if len(body.statements) > _LONG else "alwaysinline")
     warp = Warp(kernel, symbols, machine)
     slots, locals_, _ = warp.extra_params
     frame = warp.frame = Frame(kernel, Value(PTR, slots.ref), locals_)
-    plan = _plan(body, symbols)
     control = Control(warp, plan)
     control.lower()
     _lower_callees(symbols, machine)
@@ -82,8 +83,20 @@ class DeviceFunction:
         return results
 
 
+def _plan_kernel(
+    unit: Unit, entry: str, block: Dimensions, constants: Sequence[str], *, may_pad: bool
+) -> Plan:
+    body = Preparer(unit).kernel(entry)
+    instructions = (item for item in body.statements if isinstance(item, Instruction))
+    layout = threads.padded(block, instructions) if may_pad else threads.dense(block)
+    plan = _plan(body, Symbols(unit, Module(), body, layout, constants))
+    if layout.is_padded and needs_scheduler(plan):
+        return _plan_kernel(unit, entry, block, constants, may_pad=False)
+    return plan
+
+
 def _plan(body: Body, symbols: Symbols) -> Plan:
-    return regroup(Plan(body, flow.build(body.statements, body.results), symbols))
+    return regroup(separate_exits(Plan(body, flow.build(body.statements, body.results), symbols)))
 
 
 def _only_streams(plan: Plan) -> bool:

@@ -6,8 +6,8 @@ from jitkit.cpu import abi
 from jitkit.cpu.emit import I32, I64, PTR, Value, constant, vector
 from jitkit.cpu.ptx import lanes
 from jitkit.cpu.ptx.held import Held
-from jitkit.cpu.ptx.symbols import AXES
 from jitkit.cpu.ptx.syntax import WARP, Name, Variable
+from jitkit.cpu.ptx.threads import AXES
 from jitkit.cpu.ptx.warp import Warp, invariant_load, launch_field
 
 _CLOCKS = {"%clock", "%clock64", "%clock_hi", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi"}

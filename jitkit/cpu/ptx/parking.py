@@ -36,7 +36,7 @@ class Parking:
         self._warp, self._fn, self._plan, self._registers = warp, warp.fn, plan, registers
         blocks = [block for block in plan.blocks if plan.facts[block].parks]
         self.points = {block: point for point, block in enumerate(blocks, START + 1)}
-        self.needs_scheduler = any(plan.merges(b) or not _is_plain_barrier(b) for b in blocks)
+        self.needs_scheduler = needs_scheduler(plan)
         self.pauses = [] if self.needs_scheduler else _grid_stride_latches(plan)
         self.points |= {block: point for point, block in enumerate(self.pauses, FIRST_PAUSE)}
 
@@ -100,6 +100,11 @@ class Parking:
             else:
                 name, details = "jitkit_wait_peers", _collective_details(op)
         self._fn.call(VOID, name, warp.context.workspace, point, warp.mask, *details)
+
+
+def needs_scheduler(plan: Plan) -> bool:
+    parking = (block for block in plan.blocks if plan.facts[block].parks)
+    return any(plan.merges(block) or not _is_plain_barrier(block) for block in parking)
 
 
 def _grid_stride_latches(plan: Plan) -> list[Block]:

@@ -42,6 +42,12 @@ class Registers:
             return base.plus(fn, operand.offset)
         raise ValueError("one of its operands is not a value")
 
+    def assume_unwrapped(self, register: Register) -> Value:
+        """Reads in this block take it that no lane has wrapped. Returns whether that is true."""
+        value = self.read(register)
+        self._current[register] = value.unwrapped()
+        return value.follows_offsets(self._fn)
+
     def write(self, register: Register, value: Held) -> None:
         fn = self._fn
         value = value.converted(fn, self._shapes[register])

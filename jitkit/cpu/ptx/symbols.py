@@ -1,6 +1,5 @@
 """What the names in a kernel stand for: variables, functions and special registers."""
 
-import math
 import struct
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
@@ -23,9 +22,7 @@ from jitkit.cpu.ptx.syntax import (
     align_up,
     bits_of,
 )
-
-AXES = "xyz"
-Dimensions = tuple[int, int, int]
+from jitkit.cpu.ptx.threads import AXES, Threads, dense
 
 
 def encode(number: Immediate, type: str) -> int:
@@ -53,20 +50,21 @@ class Layout:
 
 
 class Symbols:
-    """Everything that one routine reaches. Without a `block` there are no threads or blocks."""
+    """Everything that one routine reaches. Without `threads` it is no part of a kernel."""
 
     def __init__(
         self,
         unit: Unit,
         module: Module,
         root: Body,
-        block: Dimensions | None,
+        threads: Threads | None,
         constants: Sequence[str] = (),
     ) -> None:
-        self.unit, self.module, self.block, self.constants = unit, module, block, constants
-        self.threads = math.prod(block or (WARP,))
-        self.warps = -(-self.threads // WARP)
-        self.has_partial_warp = self.threads % WARP != 0
+        self.unit, self.module, self.constants = unit, module, constants
+        self.block = threads.block if threads else None
+        self.threads = threads or dense((WARP, 1, 1))
+        self.warps = self.threads.warps
+        self.has_partial_warp = self.threads.count != self.warps * WARP
         self.functions: dict[str, Body] = {}
         self.subroutines: dict[Hashable, str] = {}
         """The names of the shared pieces of code that rules have defined so far."""
@@ -78,7 +76,7 @@ class Symbols:
         self._collect(_mentioned(root))
         self.params = Layout(root.kernel_params)
         self._place_shared()
-        self._thread_shapes = {f"%tid.{axis}": self._thread_shape(axis) for axis in AXES}
+        self._thread_shapes = {f"%tid.{axis}": self.threads.shape(axis) for axis in AXES}
 
     def link_name(self, name: str) -> str:
         return self._prefix + name
@@ -96,13 +94,6 @@ class Symbols:
 
     def uses(self, variable: Variable) -> bool:
         return variable in self._variables
-
-    def thread_axis(self, axis: str) -> tuple[int, int | None]:
-        """The divisor and modulus that turn a thread's number into its index."""
-        block = self.block or (WARP, 1, 1)
-        index = AXES.index(axis)
-        is_outermost = block[index] > 1 and math.prod(block[index + 1 :]) == 1
-        return math.prod(block[:index]), None if is_outermost else block[index]
 
     def global_address(self, variable: Variable) -> Value:
         name = f"@{self.link_name(variable.name)}"
@@ -151,12 +142,6 @@ class Symbols:
             key: layout.offsets.get(variable, self.static_shared)
             for key, variable in shared.items()
         }
-
-    def _thread_shape(self, axis: str) -> Shape:
-        divisor, modulus = self.thread_axis(axis)
-        indices = [thread // divisor for thread in range(self.warps * WARP)]
-        indices = [index % modulus for index in indices] if modulus else indices
-        return shapes.of_table([indices[at : at + WARP] for at in range(0, len(indices), WARP)])
 
     def _special_shape(self, name: str) -> Shape:
         if name == "%laneid":

@@ -7,8 +7,9 @@ from jitkit.cpu import abi
 from jitkit.cpu.emit import I32, PTR, VOID, Function, Type, Value, constant
 from jitkit.cpu.machine import Machine
 from jitkit.cpu.ptx import lanes
-from jitkit.cpu.ptx.symbols import AXES, Layout, Symbols
+from jitkit.cpu.ptx.symbols import Layout, Symbols
 from jitkit.cpu.ptx.syntax import WARP, Variable, align_up
+from jitkit.cpu.ptx.threads import AXES
 
 # How much of the native stack device functions may take.
 STACK_BYTES = 1 << 20
@@ -144,7 +145,7 @@ class Warp:
         thread = self.fn.binary(
             "add", lane, lanes.spread(self.fn, first) if lane.type.lanes else first
         )
-        divisor, modulus = self.symbols.thread_axis(axis)
+        divisor, modulus = self.symbols.threads.axis(axis)
         index = self.fn.binary("udiv", thread, divisor)
         return self.fn.binary("urem", index, modulus) if modulus else index
 

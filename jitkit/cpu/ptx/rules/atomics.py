@@ -79,7 +79,10 @@ def _in_turn(op: Op, type: Type, update: Update, *, locked: bool) -> Value:
         old = found[lane] = fn.load(type, cell)
         fn.store(update(lane, old), cell)
 
-    if pointers.type.lanes:
+    if pointers.type.lanes and not locked:
+        cell_of = locate(op, 0, type).pointer_by_lane()
+        lanes.visit(fn, op.warp.mask, lambda lane: step(lane, cell_of(lane)))
+    elif pointers.type.lanes:
         cells = lanes.Array.of(fn, pointers)
         with lanes.each(fn, op.warp.mask) as lane:  # noqa: SIM117
             with _transaction(fn, cells[lane], type, locked=locked) as cell:

@@ -51,7 +51,17 @@ def _move(op: Op) -> Result:
     return split(op.fn, lanes.as_bits(op.fn, value), targets) if targets > 1 else value
 
 
-@pure("and or xor", f"{BITS} pred")
+@pure("and or xor", "pred")
+def _combine_predicates(op: Op) -> Result:
+    """As masks where one is the same for many lanes, since LLVM spreads a flag lane by lane."""
+    fn, operands = op.fn, op.operands
+    is_mixed = op.lane is None and not all(operand.shape.is_varying for operand in operands)
+    if not is_mixed or [operand.bits for operand in operands] != [1, 1]:
+        return fn.binary(op.name, *op.all(2))
+    return lanes.to_flags(fn, fn.binary(op.name, *(operand.mask(fn) for operand in operands)))
+
+
+@pure("and or xor", BITS)
 def _logic(op: Op) -> Result:
     return op.fn.binary(op.name, *op.all(2))
 

@@ -36,7 +36,7 @@ def _compare(op: Op) -> list[Value]:
 
 def _count_lanes(op: Op) -> Value | None:
     """Compares a rising index with a bound in scalars: their distance picks a mask from a table."""
-    fn, order = op.fn, op.choice(*_ORDERS)
+    fn, order = op.fn, op.choice(*_ORDERS, *_EQUALITIES)
     if order is None or op.lane is not None or numbers.is_float(op.type):
         return None
     groups = max(operand.shape.groups for operand in op.operands[:2])
@@ -45,6 +45,9 @@ def _count_lanes(op: Op) -> Value | None:
     rising, bound = shapes[index], shapes[1 - index]
     if not (bound.is_flat and _rises_gently(rising, op.bits)):
         return None
+    if order in _EQUALITIES:
+        mask = _equal_lanes(op, rising, index)
+        return lanes.to_flags(fn, mask if order == "eq" else fn.binary("xor", mask, -1))
     is_below = order.startswith("l") != bool(index)
     includes_bound = order.endswith("e") == is_below
     mask = constant(I32, 0)
@@ -58,6 +61,18 @@ def _count_lanes(op: Op) -> Value | None:
         entry = invariant_load(fn, I32, fn.offset(table, distance, I32))
         mask = fn.binary("or", mask, fn.select(any_below, entry, 0))
     return lanes.to_flags(fn, mask if is_below else fn.binary("xor", mask, -1))
+
+
+def _equal_lanes(op: Op, shape: Shape, index: int) -> Value:
+    fn, mask = op.fn, constant(I32, 0)
+    for leader in shape.leaders:
+        first, wanted = (op.in_lane(leader).get(i) for i in (index, 1 - index))
+        distance = fn.intrinsic("umin", fn.binary("sub", wanted, first), constant(first.type, WARP))
+        group = range(leader, leader + WARP // shape.groups)
+        masks = (sum(1 << n for n in group if shape.offsets[n] == d) for d in range(WARP + 1))
+        entry = fn.offset(op.warp.symbols.table(tuple(masks)), distance, I32)
+        mask = fn.binary("or", mask, invariant_load(fn, I32, entry))
+    return mask
 
 
 def _rises_gently(shape: Shape, bits: int) -> bool:

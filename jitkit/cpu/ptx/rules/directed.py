@@ -22,6 +22,8 @@ class _Nearest(NamedTuple):
     too_high: Value
     too_low: Value
     is_usable: Value
+    sign: Value
+    """A number with the sign of `value`, where that is usable."""
 
 
 def applies(op: Op) -> bool:
@@ -52,7 +54,8 @@ def _sum(fn: Function, a: Value, b: Value) -> _Nearest:
     total = fn.binary("fadd", a, b)
     error = rounding_error(fn, a, b, total)
     is_usable = fn.binary("and", fn.compare("ord", error, 0), fn.compare("one", total, 0))
-    return _Nearest(total, fn.compare("olt", error, 0), fn.compare("ogt", error, 0), is_usable)
+    too_high, too_low = fn.compare("olt", error, 0), fn.compare("ogt", error, 0)
+    return _Nearest(total, too_high, too_low, is_usable, total)
 
 
 def _fused(fn: Function, a: Value, b: Value, c: Value) -> _Nearest:
@@ -65,18 +68,20 @@ def _fused(fn: Function, a: Value, b: Value, c: Value) -> _Nearest:
     errors = fn.intrinsic("fma", a, b, drop), fn.intrinsic("fma", a, fn.binary("fmul", b, -1), rise)
     too_high, too_low = (fn.compare("slt", lanes.as_bits(fn, error), 0) for error in errors)
     bound = fn.binary("fmul", fn.intrinsic("fabs", c), 0.25)
-    return _Nearest(total, too_high, too_low, fn.compare("olt", fn.intrinsic("fabs", drop), bound))
+    is_usable = fn.compare("olt", fn.intrinsic("fabs", drop), bound)
+    return _Nearest(total, too_high, too_low, is_usable, c)
 
 
 def _corrected(op: Op, nearest: _Nearest) -> Value:
     fn, word = op.fn, lanes.as_bits(op.fn, nearest.value)
-    upwards = fn.binary("or", fn.binary("ashr", word, word.type.bits - 1), 1)
+    sign = lanes.as_bits(fn, nearest.sign)
+    upwards = fn.binary("or", fn.binary("ashr", sign, word.type.bits - 1), 1)
     if op.has("rm"):
         word = fn.binary("sub", word, fn.select(nearest.too_high, upwards, 0))
     elif op.has("rp"):
         word = fn.binary("add", word, fn.select(nearest.too_low, upwards, 0))
     else:
-        too_far = fn.select(fn.compare("slt", word, 0), nearest.too_low, nearest.too_high)
+        too_far = fn.select(fn.compare("slt", sign, 0), nearest.too_low, nearest.too_high)
         word = fn.binary("sub", word, fn.cast("zext", too_far, word.type.scalar))
     return fn.cast("bitcast", word, nearest.value.type.scalar)
 

@@ -94,9 +94,15 @@ _APPROXIMATIONS = {
 }
 
 
+@pure("ex2", "f32", "approx ftz")
+def _power_of_two(op: Op) -> Result:
+    """A subnormal operand gives 1, flushed or not."""
+    return (vecmath.exp2_flushing if op.has("ftz") else vecmath.exp2)(op.fn, *op.all(1))
+
+
 @_arithmetic("ex2 tanh", HALVES, "approx ftz", 1)
 @_arithmetic("rsqrt", "f64", "approx ftz", 1)
-@_arithmetic(" ".join(_APPROXIMATIONS), "f32", "approx ftz", 1)
+@_arithmetic("rsqrt sin cos lg2 tanh", "f32", "approx ftz", 1)
 def _approximate(op: Op, a: Value) -> Value:
     return _APPROXIMATIONS[op.name](op.fn, a)
 
