@@ -36,7 +36,7 @@ def _examine(_: argparse.Namespace) -> int:
 
 
 def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
-    for package in ("torch", "triton", "cuda-python", "llvmlite"):
+    for package in ("torch", "triton", "cuda-bindings", "llvmlite"):
         yield package, lambda package=package: _version(package)  # type: ignore[misc]
     yield "NVRTC", _nvrtc
     yield "CUDA headers", _headers

@@ -1,16 +1,21 @@
 """What timing needs of a device: a clock, and copies of memory."""
 
 import ctypes
+import importlib
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Protocol
 
 import numpy as np
 
-from jitkit.target import CPU, Device
+from jitkit.errors import UnsupportedError
+from jitkit.target import CPU, CUDA, HIP, Device
 
 Action = Callable[[], object]
+
+_MAKERS = {CUDA: "jitkit.tuning.gpu", HIP: "jitkit.tuning.hip"}
 
 
 class Hardware(Protocol):
@@ -59,15 +64,20 @@ def using(device: Device, stream: int) -> Iterator[Hardware]:
     if device.type == CPU:
         yield Host()
         return
-    from jitkit.tuning import gpu
-
-    with gpu.using(device, stream) as hardware:
+    with _maker(device).using(device, stream) as hardware:
         yield hardware
 
 
 def is_capturing(device: Device, stream: int) -> bool:
     if device.type == CPU or stream <= 1:  # the legacy stream cannot be captured
         return False
-    from jitkit.tuning import gpu
+    return bool(_maker(device).is_capturing(device, stream))
 
-    return gpu.is_capturing(device, stream)
+
+def _maker(device: Device) -> ModuleType:
+    if device.type not in _MAKERS:
+        raise UnsupportedError(
+            f"nothing can be timed on {device}. Pass the tuned parameters, or pin winners with "
+            "jk.tuning.load."
+        )
+    return importlib.import_module(_MAKERS[device.type])

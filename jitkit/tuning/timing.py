@@ -13,7 +13,7 @@ import numpy as np
 from jitkit import _native, counters, devices
 from jitkit.errors import ArgumentError, Error
 from jitkit.freezing import is_frozen
-from jitkit.target import CPU, CUDA, Device
+from jitkit.target import CPU, CUDA, HIP, Device
 from jitkit.tuning import hardware
 from jitkit.tuning.hardware import Action, Hardware
 
@@ -129,6 +129,6 @@ def _place_of_work(fn: Callable[[], Any], device: Any) -> tuple[Device, int]:
         device = result.device if is_tensor else "cuda" if uses_cuda else "cpu"
     place = Device(*launched) if device is None else devices.resolve(device)
     if place != launched:
-        on_gpu = torch and uses_cuda and place.type == CUDA
+        on_gpu = torch and uses_cuda and place.type in (CUDA, HIP)
         stream = torch.cuda.current_stream(place.number).cuda_stream if torch and on_gpu else 0
     return place, stream

@@ -2,8 +2,7 @@
 #include <ATen/dlpack.h>
 #include <cuda.h>
 
-#include <type_traits>
-
+#include "../standin/declared.h"
 #include "launch/cuda_api.h"
 #include "memory/cuda_memory_api.h"
 #include "memory/unpooled.h"
@@ -11,12 +10,6 @@
 
 using namespace jitkit;
 using namespace jitkit::cuda;
-
-#define SAME_VALUE(ours, theirs) static_assert(int64_t(ours) == int64_t(theirs))
-#define SAME_SIZE(Ours, Theirs) \
-  static_assert(sizeof(Ours) == sizeof(Theirs) && alignof(Ours) == alignof(Theirs))
-#define SAME_PLACE(Ours, ours, Theirs, theirs) \
-  static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs))
 
 SAME_VALUE(kCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 SAME_VALUE(kCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
@@ -76,32 +69,6 @@ SAME_PLACE(PageAccess, flags, CUmemAccessDesc, flags);
 SAME_VALUE(PageAccess().location_type, CU_MEM_LOCATION_TYPE_DEVICE);
 SAME_VALUE(PageAccess().flags, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 
-// Parameters must be passed alike. A pointer to a number must also point to one of the same size,
-// since the driver writes through it; handles and structs may be declared void.
-template <class Ours, class Theirs>
-constexpr bool passed_alike() {
-  using OurTarget = std::remove_pointer_t<Ours>;
-  using TheirTarget = std::remove_pointer_t<Theirs>;
-  if constexpr (std::is_pointer_v<Ours> != std::is_pointer_v<Theirs>) {
-    return false;
-  } else if constexpr (std::is_pointer_v<Ours> && std::is_scalar_v<TheirTarget>) {
-    return sizeof(OurTarget) == sizeof(TheirTarget);
-  } else {
-    return sizeof(Ours) == sizeof(Theirs);
-  }
-}
-
-template <class... Ours, class... Theirs>
-constexpr bool called_alike(Result (*)(Ours...), CUresult (*)(Theirs...)) {
-  return (passed_alike<Ours, Theirs>() && ...);
-}
-
-// cuda.h renames a function with a macro when its interface changes, and the old symbol keeps the
-// old one. So the name given to dlsym must be one that no macro renames.
-constexpr bool same_text(const char* a, const char* b) {
-  return *a == *b && (!*a || same_text(a + 1, b + 1));
-}
-#define QUOTED(name) #name
 struct Functions : Api, MemoryApi {};
 #define CHECK_FUNCTION(name, ...)                \
   static_assert(same_text(#name, QUOTED(name))); \
@@ -127,6 +94,8 @@ SAME_PLACE(Device, index, DLDevice, device_id);
 SAME_VALUE(Device::cpu, kDLCPU);
 SAME_VALUE(Device::cuda, kDLCUDA);
 SAME_VALUE(Device::cuda_host, kDLCUDAHost);
+SAME_VALUE(Device::hip, kDLROCM);
+SAME_VALUE(Device::hip_host, kDLROCMHost);
 SAME_VALUE(Device::cuda_managed, kDLCUDAManaged);
 
 SAME_SIZE(dlpack::Tensor, DLTensor);

@@ -13,6 +13,7 @@ from standin.recorder import library
 HAS_CUDA_TORCH = torch.version.cuda is not None
 _DL_CPU, _DL_CUDA = 1, 2
 _PINNED = -1
+_API_NAME = b"dlpack_exchange_api"
 
 
 class _ManagedTensor(ctypes.Structure):
@@ -30,12 +31,14 @@ _Managed = ctypes.POINTER(_ManagedTensor)
 
 
 class _ExchangeApi(ctypes.Structure):
-    """DLPackExchangeAPI, as far as its two conversions."""
+    """DLPackExchangeAPI."""
 
     _fields_ = (
         ("header", ctypes.c_uint64 * 3),
         ("export", ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(_Managed))),
         ("wrap", ctypes.PYFUNCTYPE(ctypes.c_int, _Managed, ctypes.POINTER(ctypes.py_object))),
+        ("read", ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)),
+        ("stream", ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_int32] * 2, ctypes.c_void_p)),
     )
 
 
@@ -43,11 +46,11 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 _exchange = _ExchangeApi.from_address(
-    _capsule_pointer(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    _capsule_pointer(torch.Tensor.__dlpack_c_exchange_api__, _API_NAME)
 )
 
 
-def _relabelled(tensor: torch.Tensor, device_type: int, index: int) -> torch.Tensor:
+def relabelled(tensor: torch.Tensor, device_type: int, index: int) -> torch.Tensor:
     managed, wrapped = _Managed(), ctypes.py_object()
     _exchange.export(tensor, managed)
     managed.contents.device_type, managed.contents.device_id = device_type, index
@@ -55,6 +58,32 @@ def _relabelled(tensor: torch.Tensor, device_type: int, index: int) -> torch.Ten
     result = wrapped.value
     ctypes.pythonapi.Py_DecRef(wrapped)  # The exchange API handed over a reference.
     return result
+
+
+def subclass_on(device_type: int) -> type:
+    """Tensors on a type of device that this torch lacks. Each needs a `number`."""
+
+    def read(tensor, described):
+        result = _exchange.read(tensor, described)
+        (ctypes.c_int32 * 2).from_address(described + 8)[:] = device_type, tensor.number
+        return result
+
+    def stream(_, number, found):
+        ctypes.c_void_p.from_address(found).value = Elsewhere.streams.get(number)
+        return 0
+
+    api = _ExchangeApi.from_buffer_copy(_exchange)
+    api.read, api.stream = type(api.read)(read), type(api.stream)(stream)
+    new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
+        ("PyCapsule_New", ctypes.pythonapi)
+    )
+
+    class Elsewhere(torch.Tensor):
+        kept, streams = api, {}  # noqa: RUF012
+        __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(api), _API_NAME, None)
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+    return Elsewhere
 
 
 def _adopted_copy(tensor: torch.Tensor, device: int) -> torch.Tensor:
@@ -69,7 +98,7 @@ def _adopted_copy(tensor: torch.Tensor, device: int) -> torch.Tensor:
 
 def to_gpu(tensor: torch.Tensor, device: int = 0) -> torch.Tensor:
     """A copy on that device, with the same strides and the same offset into its storage."""
-    return _relabelled(_adopted_copy(tensor, device), _DL_CUDA, device)
+    return relabelled(_adopted_copy(tensor, device), _DL_CUDA, device)
 
 
 def gpu_zeros(*shape: int, dtype: torch.dtype = torch.float32, device: int = 0) -> torch.Tensor:
@@ -78,7 +107,7 @@ def gpu_zeros(*shape: int, dtype: torch.dtype = torch.float32, device: int = 0) 
 
 def host_view(tensor: torch.Tensor) -> torch.Tensor:
     """A CPU tensor over the same memory."""
-    return _relabelled(tensor, _DL_CPU, 0)
+    return relabelled(tensor, _DL_CPU, 0)
 
 
 def pinned(tensor: torch.Tensor) -> torch.Tensor:
