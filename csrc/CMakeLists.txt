@@ -33,3 +33,7 @@ Python_add_library(_memory MODULE WITH_SOABI ${memory_sources} launch/cuda_drive
 target_include_directories(_memory PRIVATE .)
 target_link_libraries(_memory PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 install(TARGETS _memory DESTINATION jitkit)
+
+add_subdirectory(sanitizer)
+
+install(DIRECTORY sim DESTINATION jitkit/_sim_sources) # built against libtorch on first use

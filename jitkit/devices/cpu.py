@@ -6,6 +6,8 @@ from jitkit.cpu import machine
 from jitkit.cpu.loader import LoadedObject
 from jitkit.target import Target
 
+_CHECKED_IMPORT = b"\0jitkit_check_kernel\0"  # as the object's table of names has it
+
 
 def current() -> int:
     return 0
@@ -20,8 +22,13 @@ def model(number: int) -> str:
 
 
 def load(number: int, artifact: Artifact) -> object:
-    code = LoadedObject(artifact.binary, _native.cpu_helpers())
-    return _native.cpu_load(code.entry, code, artifact)
+    if _CHECKED_IMPORT not in artifact.binary:
+        code = LoadedObject(artifact.binary, _native.cpu_helpers())
+        return _native.cpu_load(code.entry, code, artifact)
+    from jitkit import _sanitizer
+
+    code = LoadedObject(artifact.binary, _native.cpu_helpers() | _sanitizer.helpers())
+    return _sanitizer.wrap(_native.cpu_load(_sanitizer.entry(), code, artifact), code.entry)
 
 
 def synchronize(number: int | None) -> None:

@@ -15,6 +15,8 @@ and loops are written only where elements are needed: at stores, reductions and 
     regions     blocks, and the values that meet where control flow joins
     foreign     calls into PTX
     rules/      one rule for each op
+    checking    the sanitizer's rules
+    exact       indices in 64 bits, for those rules
     program     the entry point
 """
 

@@ -9,6 +9,7 @@ be known when compiling (that an i32 does not wrap, that `i % n` does not) becom
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from jitkit.cpu import checks
 from jitkit.cpu.emit import I1, I32, Function, Type, Value, constant
 from jitkit.cpu.ttir import index as ix
 from jitkit.cpu.ttir.build import FALSE, TRUE, all_of, compare, fold, known, resize
@@ -260,6 +261,17 @@ def _clamp(predicate: str) -> Callable[[Function, Type, Form, Form], Form | None
     return rule
 
 
+def _untag(f: Function, type: Type, a: Form) -> Form:
+    return Form(checks.untag(f, a.base), a.terms)
+
+
+def _same_if_equal(f: Function, type: Type, result: Form, a: Form, b: Form) -> Form | None:
+    if [term.bits for term in a.terms] != [term.bits for term in b.terms]:
+        return None
+    strides = ((x.stride, y.stride) for x, y in zip(a.terms, b.terms, strict=True))
+    return _guarded(f, result, *(f.compare("eq", *pair) for pair in [(a.base, b.base), *strides]))
+
+
 ORDERINGS = {sign + order for sign in "su" for order in ("lt", "le", "gt", "ge")}
 _SPECULATIVE_RULES = {
     "sdiv": _divide,
@@ -278,5 +290,7 @@ _RULES: dict[str, Callable[..., Form | None]] = {
     "trunc": _truncate,
     "sext": _sign_extend,
     "zext": _zero_extend,
+    "untag": _untag,
+    "same_if_equal": _same_if_equal,
     **_SPECULATIVE_RULES,
 }

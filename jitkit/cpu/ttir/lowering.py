@@ -19,7 +19,8 @@ from jitkit.cpu.ttir.tiles import Map, Point, Tile, Uniform
 from jitkit.cpu.ttir.workspace import Buffer, Local, Workspace, fill, size_of
 from jitkit.errors import UnsupportedError
 
-Rule = Callable[["Lowering", mlir.Op], Tile | Sequence[Tile] | None]
+Results = Tile | Sequence[Tile] | None
+Rule = Callable[["Lowering", mlir.Op], Results]
 
 CHEAP = 3
 """The cost up to which computing a tile again beats storing it."""
@@ -126,6 +127,14 @@ class Lowering:
         yield
         self._callers.pop()
         self.schedule = outer
+
+    @contextmanager
+    def substituting(self, tiles: Mapping[mlir.Value, Tile]) -> Iterator[None]:
+        """While these values stand for other tiles, which read no other memory."""
+        originals = {value: self._tiles[value] for value in tiles}
+        self._tiles.update(tiles)
+        yield
+        self._tiles.update(originals)
 
     def map(
         self, name: str, type: Type, compute: Callable[..., Value], *operands: Tile, cost: int = 1

@@ -6,7 +6,8 @@ from jitkit import mlir
 from jitkit.cpu import abi
 from jitkit.cpu.emit import I32, I64, PTR, VOID, Function, Module, Value
 from jitkit.cpu.machine import Machine
-from jitkit.cpu.ttir import rules
+from jitkit.cpu.ttir import exact, rules
+from jitkit.cpu.ttir.checking import Checks
 from jitkit.cpu.ttir.dtypes import NotSupported, held_as
 from jitkit.cpu.ttir.lowering import Lowering, Toolchain, grid_extent, is_stopped
 from jitkit.cpu.ttir.regions import run_region
@@ -21,21 +22,27 @@ def lower(
     source, module = mlir.parse(ttir), Module()
     program = module.function("program", VOID, [PTR, PTR, I32, I32, I32])
     program.attributes.append("noinline")
-    toolchain = Toolchain(machine, to_ptx, rules.ALL, rules.LAZY, rules.LANEWISE)
+    checks = Checks(source, module) if checked else None
+    table = checks.rules(rules.ALL) if checks else rules.ALL
+    toolchain = Toolchain(machine, to_ptx, table, {*rules.LAZY, exact.UNSIGNED}, rules.LANEWISE)
     cx = Lowering(source, program, toolchain)
     try:
-        _define_program(cx)
+        _define_program(cx, checks)
     except NotSupported as reason:
         raise cx.unsupported(source.kernel, reason) from None
-    _define_entry(module.function(abi.ENTRY, VOID, [PTR, PTR, I64, I64], exported=True), program)
+    entry = module.function(abi.ENTRY, VOID, [PTR, PTR, I64, I64], exported=True)
+    if checks:
+        checks.start_kernel(entry)
+    _define_entry(entry, program)
     return abi.Program(str(module), cx.workspace.size)
 
 
-def _define_program(cx: Lowering) -> None:
+def _define_program(cx: Lowering, checks: Checks | None) -> None:
     f = cx.f
     f.jump("setup")
     f.start("start")
-    run_region(cx, cx.module.kernel.regions[0], _arguments(cx))
+    arguments = checks.start_program(cx, _arguments(cx)) if checks else _arguments(cx)
+    run_region(cx, cx.module.kernel.regions[0], arguments)
     f.do("ret void")
     # A store on one path may ask about a tile that was loaded on another: it is at home.
     f.start("setup")

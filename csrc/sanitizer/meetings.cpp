@@ -1,0 +1,166 @@
+#include "sanitizer/meetings.h"
+
+namespace jitkit::sanitizer {
+namespace {
+
+uint32_t first_thread(uint32_t warp, uint32_t lanes) {
+  return warp * kLanes + __builtin_ctz(lanes);
+}
+
+constexpr char kUniformAdvice[] = "Take the barrier out of the branch or loop that they differ in.";
+constexpr char kMaskAdvice[] = "Call it with all the lanes in its mask, or narrow the mask.";
+
+}  // namespace
+
+void Meetings::start_block(SharedMemory* shared) {
+  shared_ = shared;
+  if (!std::exchange(is_used_, false)) return;
+  const uint32_t threads = scene_.threads.volume();
+  warp_count_ = (threads + kLanes - 1) / kLanes;
+  for (uint32_t index = 0; index < warp_count_; ++index) {
+    warps_[index] = {};
+    warps_[index].existing = ~0u >> (kLanes - std::min(kLanes, threads - index * kLanes));
+  }
+  std::fill(std::begin(barriers_), std::end(barriers_), Barrier{});
+  first_at_barrier_.reset();
+  passed_.clear();
+}
+
+void Meetings::arrive(Visit visit, uint32_t number, uint32_t threads) {
+  is_used_ = true;
+  expect_none_absent(visit.warp, visit.lanes);
+  if (number >= Ordering::kBarriers) {
+    scene_.report(visit.site, first_thread(visit.warp, visit.lanes), text("barrier ", number),
+                  "A block has only the barriers 0 to 15.");
+  }
+  Warp& warp = warps_[visit.warp];
+  Barrier& barrier = barriers_[number];
+  barrier.threads = threads;
+  if (threads && !warp.at_barrier) {  // it counts whole warps
+    warp.phase = barrier.phase;
+    if (++barrier.warps * kLanes >= threads) barrier = {threads, 0, barrier.phase + 1};
+  }
+  warp.at_barrier |= visit.lanes;
+  warp.barrier = number;
+  warp.barrier_site = visit.site;
+  if (threads) return shared_ ? shared_->ordering.release(visit.warp, number) : void();
+
+  const Visit first = first_at_barrier_.value_or(visit);
+  first_at_barrier_ = first;
+  const Site &ours = scene_.sites[visit.site], &theirs = scene_.sites[first.site];
+  if (first.site != visit.site && ours.flags & theirs.flags & Site::kAligned) {
+    scene_.report(visit.site, first_thread(visit.warp, visit.lanes), "a divergent barrier",
+                  "It waits here while ",
+                  scene_.thread_named(first_thread(first.warp, first.lanes)),
+                  " waits at another barrier, at ", theirs.place, ". ", kUniformAdvice);
+  }
+}
+
+void Meetings::depart(Visit visit, uint32_t join) {
+  Warp& warp = warps_[visit.warp];
+  if (!(warp.at_barrier & visit.lanes)) return;  // the first to leave has settled it
+  const Barrier& barrier = barriers_[warp.barrier];
+  if (!barrier.threads) return complete(visit.site, join);
+  warp.at_barrier = 0;
+  if (!(scene_.sites[visit.site].flags & Site::kWaits)) return;
+  if (barrier.phase == warp.phase) {
+    scene_.report(visit.site, first_thread(visit.warp, visit.lanes), "an incomplete barrier",
+                  "It names ", barrier.threads, " threads, but only ",
+                  counted(barrier.warps, "warp"), " came. Correct the count.");
+  }
+  if (shared_) shared_->ordering.acquire(visit.warp, warp.barrier);
+}
+
+void Meetings::complete(uint32_t site, uint32_t join) {
+  for (uint32_t index = 0; index < warp_count_; ++index) {
+    Warp& warp = warps_[index];
+    note_absent({site, index, warp.existing & ~warp.at_barrier}, join);
+    warp.at_barrier = 0;
+  }
+  first_at_barrier_.reset();
+  if (shared_) shared_->sync_block();
+}
+
+void Meetings::await(Visit visit) {
+  is_used_ = true;
+  warps_[visit.warp].at_function |= visit.lanes;
+  warps_[visit.warp].function_site = visit.site;
+}
+
+void Meetings::meet(Visit visit, uint32_t join, uint32_t present, const uint32_t* members,
+                    const uint32_t* sources) {
+  Warp& warp = warps_[visit.warp];
+  warp.at_function &= ~visit.lanes;
+  expect_none_absent(visit.warp, visit.lanes);
+  if (!members) return shared_ ? shared_->ordering.sync_warp(visit.warp) : void();
+
+  uint32_t met = 0;
+  each_bit(visit.lanes, [&](uint32_t lane) {
+    const uint32_t named = members[lane] & warp.existing, thread = visit.warp * kLanes + lane;
+    if (!(named >> lane & 1)) {
+      scene_.report(visit.site, thread, "a warp function outside its mask", "The mask 0x", std::hex,
+                    members[lane], " leaves out the lane that calls it. ", kMaskAdvice);
+    }
+    if (sources && (named & ~present) >> sources[lane] % kLanes & 1) {
+      scene_.report(visit.site, thread, "a shuffle from an absent lane", "It reads from ",
+                    scene_.thread_named(visit.warp * kLanes + sources[lane] % kLanes),
+                    ", which its mask names but which never reaches it. ", kMaskAdvice);
+    }
+    if (met >> lane & 1) return;
+    met |= named;
+    note_absent({visit.site, visit.warp, named & ~present}, join);
+    if (shared_ && (named & present) == warp.existing) {
+      shared_->ordering.sync_warp(visit.warp);
+    } else if (shared_) {
+      shared_->ordering.sync_lanes(visit.warp, named & present);
+    }
+  });
+}
+
+void Meetings::note_absent(Visit absent, uint32_t join) {
+  if (!absent.lanes) return;
+  is_used_ = true;
+  Warp& warp = warps_[absent.warp];
+  warp.absent = absent.lanes;
+  warp.missed_site = absent.site;
+  warp.missed_join = join;
+  if (join) expect_none_absent(absent.warp, passed(join, absent.warp));
+}
+
+void Meetings::pass(uint32_t join, uint32_t warp, uint32_t lanes) {
+  is_used_ = true;
+  passed(join, warp) |= lanes;
+  if (warps_[warp].missed_join == join) expect_none_absent(warp, lanes);
+}
+
+uint32_t& Meetings::passed(uint32_t join, uint32_t warp) {
+  if (passed_.size() < join * warp_count_) passed_.resize(join * warp_count_);
+  return passed_[(join - 1) * warp_count_ + warp];
+}
+
+void Meetings::expect_none_absent(uint32_t index, uint32_t lanes) const {
+  const Warp& warp = warps_[index];
+  if (!(warp.absent & lanes)) return;
+  const bool is_barrier = scene_.sites[warp.missed_site].flags & Site::kWaits;
+  scene_.report(warp.missed_site, first_thread(index, warp.absent & lanes),
+                is_barrier ? "a barrier is skipped" : "a warp function is skipped",
+                "Other threads wait for it here, but it goes on without coming. ",
+                is_barrier ? kUniformAdvice : kMaskAdvice);
+}
+
+// A warp function is the likelier cause, since its lanes also hold up any barrier.
+void Meetings::report_deadlock() const {
+  for (const bool at_barrier : {false, true}) {
+    for (uint32_t index = 0; index < warp_count_; ++index) {
+      const Warp& warp = warps_[index];
+      if (const uint32_t lanes = at_barrier ? warp.at_barrier : warp.at_function) {
+        scene_.report(at_barrier ? warp.barrier_site : warp.function_site,
+                      first_thread(index, lanes), "a deadlock",
+                      "It waits here for threads that never come. Check each barrier's count and "
+                      "each member mask.");
+      }
+    }
+  }
+}
+
+}  // namespace jitkit::sanitizer

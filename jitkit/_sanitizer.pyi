@@ -1,0 +1,10 @@
+"""The sanitizer's runtime, from `csrc/sanitizer`."""
+
+def entry() -> int:
+    """What the CPU device is to load in place of a checked kernel's own entry."""
+
+def wrap(function: object, entry: int, /) -> object:
+    """Completes what the device loaded, given the kernel's own entry."""
+
+def helpers() -> dict[str, int]: ...
+def watch_heap(address: int, /) -> None: ...
