@@ -82,6 +82,10 @@ unsigned Processors::count() const {
   return allowed ? allowed : std::max(1u, std::thread::hardware_concurrency());
 }
 
+bool Processors::include_current() const {
+  return !CPU_COUNT(&set_) || CPU_ISSET(sched_getcpu(), &set_);
+}
+
 void Processors::move_to(const Processors& wanted) {
   if (CPU_EQUAL(&set_, &wanted.set_)) return;
   if (!sched_setaffinity(0, sizeof set_, &wanted.set_)) set_ = wanted.set_;
@@ -89,7 +93,15 @@ void Processors::move_to(const Processors& wanted) {
 
 void run_together(unsigned helpers, const Processors& processors,
                   const std::function<void()>& work) {
-  pool->run(helpers, processors, work);
+  const auto team = borrowed_team.load();
+  if (!team || !helpers) return pool->run(helpers, processors, work);
+  // They are not ours to move, so those on other processors sit it out.
+  const auto caller = std::this_thread::get_id();
+  std::atomic<unsigned> joined{0};
+  team([&] {
+    const bool is_caller = std::this_thread::get_id() == caller;
+    if (is_caller || (processors.include_current() && joined++ < helpers)) work();
+  });
 }
 
 void run_each_on_a_thread(uint64_t count, const std::function<void(uint64_t)>& work,

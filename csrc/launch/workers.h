@@ -3,6 +3,7 @@
 
 #include <sched.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 
@@ -13,11 +14,15 @@ class Processors {
  public:
   Processors();  // the calling thread's
   unsigned count() const;
+  bool include_current() const;            // the one that the calling thread is on
   void move_to(const Processors& wanted);  // changes the calling thread's, which these must be
 
  private:
   cpu_set_t set_;
 };
+
+// If set, it stands in for the pool: it calls `work` here and on each of another library's threads.
+inline std::atomic<void (*)(const std::function<void()>& work)> borrowed_team{nullptr};
 
 // Calls `work` on the calling thread and on up to `helpers` others, and returns once all have
 // finished. Helpers that are busy or slow to wake are skipped, so `work` must claim its own share.

@@ -8,6 +8,7 @@
 
 #include "launch/cpu.h"
 #include "python/support.h"
+#include "python/torch_threads.h"
 
 namespace jitkit::python {
 namespace {
@@ -18,6 +19,7 @@ unsigned torch_threads() {
     PyObject* torch = PyDict_GetItem(PyImport_GetModuleDict(), JITKIT_NAME("torch"));
     if (!torch || !PyObject_HasAttrString(torch, "get_num_threads")) return 0;
     getter = attribute(torch, "get_num_threads").release();
+    share_torch_threads();
   }
   return to_integer(Ref::own(PyObject_CallNoArgs(getter)));
 }

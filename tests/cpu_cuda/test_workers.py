@@ -34,20 +34,18 @@ def script(text):
     return PRELUDE + "if True:" + text
 
 
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two processors")
-def test_the_pool_follows_affinity_and_torch_and_survives_a_fork(run_python):
+needs_two = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two processors")
+
+
+@needs_two
+def test_the_pool_follows_affinity_and_survives_a_fork(run_python):
     output = run_python(
         script("""
         everywhere = os.sched_getaffinity(0)
         os.sched_setaffinity(0, [min(everywhere)])
         meet[100_000](np.zeros(1, np.int32), 0)
         print(len(workers()))
-        os.sched_setaffinity(0, everywhere)
-        import torch
-        torch.set_num_threads(1)
-        meet[100_000](np.zeros(1, np.int32), 0)
-        print(len(workers()))
-        torch.set_num_threads(2)
+        os.sched_setaffinity(0, sorted(everywhere)[:2])
         meet[100_000](np.zeros(1, np.int32), 2)
         print(len(workers()), flush=True)
         if os.fork() == 0:
@@ -58,7 +56,44 @@ def test_the_pool_follows_affinity_and_torch_and_survives_a_fork(run_python):
         print(os.wait()[1])
         """)
     )
-    assert output.split() == ["0", "0", "1", "1", "0"]
+    assert output.split() == ["0", "1", "1", "0"]
+
+
+@needs_two
+def test_beside_torch_launches_use_its_threads_and_leave_a_fork_working(run_python):
+    output = run_python(
+        script("""
+        import torch
+        def new_threads(goal):
+            before = set(os.listdir("/proc/self/task"))
+            meet[100_000](np.zeros(1, np.int32), goal)
+            return len(set(os.listdir("/proc/self/task")) - before)
+
+        torch.set_num_threads(1)
+        print(new_threads(0))
+        torch.set_num_threads(2)
+        print(new_threads(2), len(workers()), flush=True)
+        if os.fork() == 0:
+            signal.alarm(60)
+            print(int(torch.ones(1 << 20).sum()), new_threads(2), len(workers()), flush=True)
+            os._exit(0)
+        print(os.wait()[1], new_threads(2), len(workers()))
+        """)
+    )
+    assert output.splitlines() == ["0", "1 0", "1048576 1 1", "0 1 0"]
+
+
+@needs_two
+def test_a_child_of_a_process_that_used_torchs_threads_can_import_and_launch(run_python):
+    start = """
+import os, torch
+torch.set_num_threads(2)
+torch.ones(1 << 20).sum()
+if os.fork():
+    raise SystemExit(os.wait()[1] != 0)
+"""
+    launch = "meet[100_000](np.zeros(1, np.int32), 2); print(len(workers()))"
+    assert run_python(start + PRELUDE + launch).split() == ["1"]
 
 
 def test_ctrl_c_stops_an_endless_launch_unless_the_program_handles_it(run_python):
