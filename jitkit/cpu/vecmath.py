@@ -15,6 +15,8 @@ from jitkit.cpu.emit import F32, F64, I1, I32, Function, Type, Value, constant
 _EXP = (1.0, 0.49999994, 0.1666652, 0.041668396, 0.008368797, 0.0013814433)
 # (2**r - 1) / r for |r| <= 1/2
 _EXP2 = (0.6931472, 0.24022648, 0.055503324, 0.009618437, 0.0013398875, 0.00015353362)
+# The same for 0 <= r <= 1
+_EXP2_ABOVE = (0.69314706, 0.24022931, 0.055485282, 0.009675452, 0.0012467848, 0.0002161291)
 # (log(1 + r) - r) / r**2 for 1 + r between sqrt(1/2) and sqrt(2)
 _LOG = (
     *(-0.49999988, 0.33333325, -0.25001585, 0.20001969, -0.16609046),
@@ -111,6 +113,16 @@ def exp2(f: Function, x: Value) -> Value:
     x = _clamp(f, x, 250)
     whole, exponent = _round_exponent(f, x, 1)
     return _scale(f, _polynomial(f, f.binary("fsub", x, whole), (1, *_EXP2)), exponent)
+
+
+def exp2_flushing(f: Function, x: Value) -> Value:
+    """For floats only. Results below 2**-126 are zero, which takes half the work."""
+    x = f.select(f.compare("olt", x, -127), constant(x.type, -127), x)
+    x = f.select(f.compare("ogt", x, 128), constant(x.type, 128), x)
+    whole = f.intrinsic("floor", x)
+    exponent = f.cast("bitcast", f.binary("fadd", whole, _ROUNDER + 127), I32)
+    power = f.cast("bitcast", f.binary("shl", exponent, 23), F32)
+    return f.binary("fmul", _polynomial(f, f.binary("fsub", x, whole), (1, *_EXP2_ABOVE)), power)
 
 
 def _logarithm_parts(f: Function, x: Value) -> tuple[Value, Value]:

@@ -309,3 +309,18 @@ def test_half_bfloat16_and_fp8_types(device):
     expected = [h * h.flip(1), h > h.flip(1), torch.maximum(h, -h.flip(1)), b + b.flip(1)]
     expected += [x.to(torch.float8_e4m3fn), x.to(torch.float8_e5m2)]
     assert torch.equal(out, torch.stack([values.float() for values in expected]))
+
+
+def test_a_power_of_two_that_flushes(device):
+    source = """__global__ void k(float* x) {
+        asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x[blockIdx.x * 64 + threadIdx.x]));
+    }"""
+    edges = [-np.inf, -300, -127, -126.00001, -126, -1e-9, -1e-40, 0, 127.99999, 128, 1e9, np.nan]
+    x = np.random.default_rng(0).uniform(-1, 1, (2, 1 << 15)) * [[1], [130]]
+    x[0, : len(edges)] = edges
+    x = x.astype(np.float32)
+    with np.errstate(over="ignore"):
+        exact = np.where(x < -126, 0, np.exp2(x.astype(np.float64))).astype(np.float32)
+    run(source, x, device=device, grid=x.size // 64, block=64)
+    np.testing.assert_array_equal(x == 0, exact == 0)
+    np.testing.assert_array_max_ulp(x, exact, 2)

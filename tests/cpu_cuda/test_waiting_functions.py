@@ -11,6 +11,7 @@ struct Counter {
     int lock = 0;
     volatile int total = 0;
     __device__ virtual bool try_lock() { return !atomicCAS(&lock, 0, 1); }
+    __device__ virtual void exchange(int* old) { *old = atomicExch(&lock, 1); }
     __device__ virtual int add(int n) {
         while (atomicCAS(&lock, 0, 1)) {}
         return add_and_unlock(n);
@@ -38,8 +39,9 @@ __global__ void make(Counter** counters) { counters[0] = new Counter, counters[1
         ("out[t] = add_leaves(c, t % 7);", [0, 1, 1, 2, 3, 5, 8]),
         ("out[t] = counters[t % 2]->add(3);", [3, -3]),
         ("while (!c->try_lock()) {} out[t] = c->add_and_unlock(2);", [2]),
+        ("int old; do c->exchange(&old); while (old); out[t] = c->add_and_unlock(4);", [4]),
     ],
-    ids=["recursive", "virtual", "virtual poll"],
+    ids=["recursive", "virtual", "virtual poll", "poll through memory"],
 )
 def test_spin_locks_on_objects_that_another_kernel_made(statement, results):
     source = f"""{LOCKS} __global__ void k(Counter** counters, int* out, int* total) {{

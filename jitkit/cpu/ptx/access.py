@@ -223,7 +223,7 @@ class Access:
             values = lanes.shuffle(fn, [packed], sources)
             if not warp.is_full:
                 owners = [index // self._count for index in sources]
-                active = lanes.shuffle(fn, [lanes.to_flags(fn, warp.mask)], owners)
+                active = lanes.flags_of(fn, warp.mask, owners)
                 # Volatile, or LLVM makes a masked store of this, which some processors crawl at.
                 old = fn.value(values.type, f"load volatile {values.type}, {pointer}, align 1")
                 values = fn.select(active, values, old)

@@ -19,7 +19,7 @@ from jitkit.cpu.ptx.flow import Block
 from jitkit.cpu.ptx.rules import table
 from jitkit.cpu.ptx.shapes import UNIFORM, VARYING, Shape
 from jitkit.cpu.ptx.symbols import Symbols
-from jitkit.cpu.ptx.syntax import Address, Body, Instruction, Name, Not, Operand, Register
+from jitkit.cpu.ptx.syntax import Address, Body, Instruction, Name, Not, Opcode, Operand, Register
 
 _BARRIER = "barrier"
 
@@ -226,6 +226,11 @@ def _first_suspension(body: Body) -> Instruction | None:
     return next((x for x in items if waits.is_barrier(x.opcode) or x.opcode.name == "exit"), None)
 
 
+def _may_touch_local(opcode: Opcode) -> bool:
+    is_elsewhere = opcode.has("global", "shared", "param", "const")
+    return opcode.name in ("ld", "st", "call") and not is_elsewhere
+
+
 def _spins(loop: list[Block]) -> bool:
     """Whether a branch in the loop depends on what another thread may write meanwhile."""
     instructions = [item for block in loop for item in block.instructions]
@@ -234,10 +239,13 @@ def _spins(loop: list[Block]) -> bool:
     for item in instructions:
         if waits.is_poll(item.opcode) or (pauses and item.opcode.name in ("ld", "call")):
             polled.update(item.writes)
+    local = [item for item in instructions if _may_touch_local(item.opcode)]
     count = 0
     while count != len(polled):
         count = len(polled)
         for item in instructions:
             if not polled.isdisjoint(item.reads):
                 polled.update(item.writes)
+        if any(item.opcode.name != "ld" and polled.intersection(item.reads) for item in local):
+            polled.update(register for item in local for register in item.writes)
     return any(polled.intersection(block.tested) for block in loop)

@@ -56,11 +56,11 @@ class Entry:
                 self._run_in_rounds(lambda: self._each_resident(*batch))
         elif by_rows:
             with (
-                self._each_batch(_BLOCKS_IN_A_ROW) as batch,
+                self._each_stretch() as (start, end, y, z),
                 self._each_warp() as warp,
-                self._each_block(*batch) as (_, coordinates),
+                fn.loop(start, end) as x,
             ):
-                block = self._resident(zero, coordinates)
+                block = self._resident(zero, [x, y, z])
                 self._run(block, warp, self._lanes_of(warp), constant(I32, START))
         else:
             with self._each_block(self._first, self._last) as (_, coordinates):
@@ -108,6 +108,35 @@ class Entry:
             yield first, self._fn.intrinsic("umin", self._fn.binary("add", first, size), self._last)
 
     @contextmanager
+    def _each_stretch(self) -> Iterator[list[Value]]:
+        """Blocks that differ in x alone, so that LLVM can compute the rest once for them all."""
+        fn, position = self._fn, self._fn.variable(I64)
+        fn.store(self._first, position)
+        with lanes.repeat(fn) as (again, done):
+            return_if_stopped(fn, self._launch)
+            first = fn.load(I64, position)
+            x, y, z = self._coordinates(first)
+            in_row = fn.cast("zext", fn.binary("sub", self._grid()[0], x), I64)
+            count = fn.intrinsic("umin", in_row, fn.binary("sub", self._last, first))
+            count = fn.intrinsic("umin", count, constant(I64, _BLOCKS_IN_A_ROW))
+            yield [x, fn.binary("add", x, fn.cast("trunc", count, I32)), y, z]
+            following = fn.binary("add", first, count)
+            fn.store(following, position)
+            fn.branch(fn.compare("ult", following, self._last), again, done)
+
+    def _grid(self) -> list[Value]:
+        offsets = (abi.GRID_OFFSET + 4 * index for index in range(3))
+        return [launch_field(self._fn, self._launch, offset, I32) for offset in offsets]
+
+    def _coordinates(self, number: Value) -> list[Value]:
+        fn, coordinates = self._fn, []
+        for size in self._grid():
+            wide = fn.cast("zext", size, I64)
+            coordinates.append(fn.cast("trunc", fn.binary("urem", number, wide), I32))
+            number = fn.binary("udiv", number, wide)
+        return coordinates
+
+    @contextmanager
     def _each_resident(self, first: Value, last: Value) -> Iterator[_Resident]:
         with self._each_block(first, last) as (number, coordinates):
             yield self._resident(self._fn.binary("sub", number, first), coordinates)
@@ -115,13 +144,10 @@ class Entry:
     @contextmanager
     def _each_block(self, first: Value, last: Value) -> Iterator[tuple[Value, list[Value]]]:
         """Counts the coordinates up, since dividing for each block would cost more than some do."""
-        fn, rest = self._fn, first
-        sizes = [launch_field(fn, self._launch, abi.GRID_OFFSET + 4 * i, I32) for i in range(3)]
+        fn, sizes = self._fn, self._grid()
         slots = [fn.variable(I32) for _ in sizes]
-        for size, slot in zip(sizes, slots, strict=True):
-            wide = fn.cast("zext", size, I64)
-            fn.store(fn.cast("trunc", fn.binary("urem", rest, wide), I32), slot)
-            rest = fn.binary("udiv", rest, wide)
+        for coordinate, slot in zip(self._coordinates(first), slots, strict=True):
+            fn.store(coordinate, slot)
         with fn.loop(first, last) as number:
             return_if_stopped(fn, self._launch)
             coordinates = [fn.load(I32, slot) for slot in slots]
@@ -176,7 +202,7 @@ class Entry:
 
     def _run_scheduled(self, block: _Resident) -> None:
         fn, schedule = self._fn, self._workspace
-        fn.call(VOID, "jitkit_schedule_start", schedule, constant(I32, self._symbols.threads.count))
+        fn.call(VOID, "jitkit_schedule_start", schedule, constant(I32, self._symbols.threads.total))
         with lanes.repeat(fn) as (again, done):
             run = fn.fresh("turn")
             found = fn.call(I32, "jitkit_schedule_next", schedule, self._launch)

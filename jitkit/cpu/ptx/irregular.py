@@ -1,11 +1,11 @@
-"""Out-of-line accesses for partial warps and scattered addresses, one function for each kind."""
+"""Accesses for partial warps and scattered addresses: out of line, one function for each kind."""
 
 from jitkit.cpu.emit import I32, I64, PTR, VOID, Function, Type, Value, constant, vector
 from jitkit.cpu.ptx import lanes
 from jitkit.cpu.ptx.held import Held
 from jitkit.cpu.ptx.shapes import GROUPINGS, relative
 from jitkit.cpu.ptx.syntax import WARP
-from jitkit.cpu.ptx.warp import Warp, leave
+from jitkit.cpu.ptx.warp import Warp, leave, unlikely
 
 
 def move(
@@ -14,26 +14,30 @@ def move(
     """Copies `width` bytes for each active lane between `base + offsets` and `buffer`."""
 
     def define(fn: Function) -> None:
-        _Mover(fn, offsets.with_fields(fn.params[3:]), width, stores).define()
+        _Mover(fn, fn.params[:3], offsets.with_fields(fn.params[3:]), width, stores).define()
 
+    fn, arguments, done = warp.fn, [base, buffer, warp.mask], warp.fn.fresh("moved")
+    # With padded rows no warp is whole, so this is the usual path.
+    if warp.symbols.threads.is_padded:
+        _Mover(fn, arguments, offsets, width, stores).try_rows(done)
     key = offsets.shape.geometry, offsets.bits, width, stores
-    warp.call_subroutine(key, define, base, buffer, warp.mask, *offsets.fields)
+    warp.call_subroutine(key, define, *arguments, *offsets.fields)
+    fn.jump(done)
+    fn.start(done)
 
 
 class _Mover:
-    def __init__(self, fn: Function, offsets: Held, width: int, stores: bool) -> None:
+    def __init__(
+        self, fn: Function, arguments: list[Value], offsets: Held, width: int, stores: bool
+    ) -> None:
         self._fn, self._offsets, self._width, self._stores = fn, offsets, width, stores
-        self._base, self._buffer, self._mask = fn.params[:3]
+        self._base, self._buffer, self._mask = arguments
         self._consecutive = tuple(range(0, WARP * width, width))
         self._unit = lanes.integer(8 * width) if width <= 8 else I64.times(width // 8)
 
     def define(self) -> None:
         fn, offsets = self._fn, self._offsets
-        if length := self._row_length():
-            with fn.when(offsets.follows_offsets(fn)):
-                for first in range(0, WARP, length):
-                    self._move_masked(first, length)
-                leave(fn)
+        self.try_rows("moved")
         values = offsets.vector(fn)
         array = lanes.Array.of(fn, values)
         with fn.when(fn.compare("eq", self._mask, lanes.FULL)):
@@ -44,7 +48,23 @@ class _Mover:
             leave(fn)
         with lanes.each(fn, self._mask) as lane:
             self._move_lane(array[lane], lane)
+        fn.jump("moved")
+        fn.start("moved")
         fn.do("ret void")
+
+    def try_rows(self, done: str) -> None:
+        """Jumps to `done` if masked moves could do the job."""
+        fn, length = self._fn, self._row_length()
+        if length is None:
+            return
+        rows, wrapped = fn.fresh("rows"), fn.fresh("wrapped")
+        has_wrapped = fn.binary("xor", self._offsets.follows_offsets(fn), True)
+        fn.branch(unlikely(fn, has_wrapped), wrapped, rows)
+        fn.start(rows)
+        for first in range(0, WARP, length):
+            self._move_masked(first, length)
+        fn.jump(done)
+        fn.start(wrapped)
 
     def _row_length(self) -> int | None:
         """How many lanes at a time have consecutive addresses, if masked moves can serve them."""
@@ -80,7 +100,7 @@ class _Mover:
     def _move_masked(self, first: int, length: int) -> None:
         fn, type = self._fn, self._unit.times(length)
         pointer = self._pointer(self._offsets.unwrapped().at(fn, first))
-        flags = lanes.shuffle(fn, [lanes.to_flags(fn, self._mask)], range(first, first + length))
+        flags = lanes.flags_of(fn, self._mask, range(first, first + length))
         buffer = fn.offset(self._buffer, first, self._unit)
         # LLVM 22 upgrades this form, with the alignment as an operand, to its own.
         place = [pointer, constant(I32, 1), flags]

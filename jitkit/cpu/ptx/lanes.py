@@ -54,6 +54,12 @@ def to_flags(fn: Function, mask: Value) -> Value:
     return fn.value(type, f"bitcast {mask} to {type}")
 
 
+def flags_of(fn: Function, mask: Value, chosen: Sequence[int]) -> Value:
+    """For some lanes. From a shuffle of all the flags, LLVM would pick them one by one."""
+    bits = vector(I32, [1 << lane for lane in chosen])
+    return fn.compare("ne", fn.binary("and", fn.splat(mask, len(chosen)), bits), 0)
+
+
 def freeze(fn: Function, value: Value) -> Value:
     return fn.value(value.type, f"freeze {value}")
 

@@ -22,6 +22,8 @@ from jitkit.cpu.ptx.threads import Dimensions
 from jitkit.cpu.ptx.warp import CONTEXT_TYPES, Context, Frame, Warp, stack_floor
 
 _LONG = 600
+# From here on, a second analysis would add seconds.
+_VERY_LONG = 4000
 _FOREIGN_CALL = (
     "on the CPU device a function that waits or exits can be called by pointer only from kernels "
     "whose source also takes its address. It was called from another"
@@ -96,7 +98,8 @@ def _plan_kernel(
 
 
 def _plan(body: Body, symbols: Symbols) -> Plan:
-    return regroup(separate_exits(Plan(body, flow.build(body.statements, body.results), symbols)))
+    plan = Plan(body, flow.build(body.statements, body.results), symbols)
+    return regroup(plan if len(body.statements) > _VERY_LONG else separate_exits(plan))
 
 
 def _only_streams(plan: Plan) -> bool:

@@ -65,7 +65,7 @@ class Recursion:
             if isinstance(item, Instruction) and (name := callee(item)):
                 if name not in self._subroutines:
                     prepared = self._prepare(name)
-                    new = self._subroutines[name] = prepared and _Subroutine(prepared)
+                    new = self._subroutines[name] = _Subroutine(prepared) if prepared else None
                     self._pending += filter(None, [new])
                 if subroutine := self._subroutines[name]:
                     calls[item] = subroutine

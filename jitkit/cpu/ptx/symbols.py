@@ -64,7 +64,7 @@ class Symbols:
         self.block = threads.block if threads else None
         self.threads = threads or dense((WARP, 1, 1))
         self.warps = self.threads.warps
-        self.has_partial_warp = self.threads.count != self.warps * WARP
+        self.has_partial_warp = self.threads.total != self.warps * WARP
         self.functions: dict[str, Body] = {}
         self.subroutines: dict[Hashable, str] = {}
         """The names of the shared pieces of code that rules have defined so far."""

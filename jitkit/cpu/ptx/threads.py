@@ -24,7 +24,7 @@ class Threads(NamedTuple):
     """The lanes that a row takes."""
 
     @property
-    def count(self) -> int:
+    def total(self) -> int:
         return math.prod(self.block)
 
     @property
