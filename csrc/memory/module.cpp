@@ -54,6 +54,12 @@ Ref installed_pool(Arguments args) {
   return Ref::own(PyCapsule_New(pool, kPoolName, nullptr));
 }
 
+Ref keep_for_good(Arguments args) {
+  Pool* pool = &args.pool();
+  PyCapsule_SetDestructor(args.at(0), nullptr);
+  return Ref::own(PyLong_FromVoidPtr(pool));
+}
+
 Ref allocate(Arguments args) {
   const Address address = unlocked(&Pool::allocate, args.pool(), args.integer(1), Owner{});
   return Ref::own(PyLong_FromSize_t(address));
@@ -100,14 +106,23 @@ Ref unpooled_bytes(Arguments args) {
    METH_VARARGS, nullptr}
 
 PyMethodDef functions[] = {
-    JITKIT_FUNCTION(new_pool),        JITKIT_FUNCTION(installed_pool),
-    JITKIT_FUNCTION(allocate),        JITKIT_FUNCTION(free),
-    JITKIT_FUNCTION(enter),           JITKIT_FUNCTION(leave),
-    JITKIT_FUNCTION(stats),           JITKIT_FUNCTION(backing_calls),
-    JITKIT_FUNCTION(reset_peaks),     JITKIT_FUNCTION(empty_cache),
-    JITKIT_FUNCTION(set_fraction),    JITKIT_FUNCTION(enter_installed),
-    JITKIT_FUNCTION(leave_installed), JITKIT_FUNCTION(empty_installed),
-    JITKIT_FUNCTION(unpooled_bytes),  {},
+    JITKIT_FUNCTION(new_pool),
+    JITKIT_FUNCTION(installed_pool),
+    JITKIT_FUNCTION(allocate),
+    JITKIT_FUNCTION(free),
+    JITKIT_FUNCTION(enter),
+    JITKIT_FUNCTION(leave),
+    JITKIT_FUNCTION(stats),
+    JITKIT_FUNCTION(backing_calls),
+    JITKIT_FUNCTION(reset_peaks),
+    JITKIT_FUNCTION(empty_cache),
+    JITKIT_FUNCTION(set_fraction),
+    JITKIT_FUNCTION(enter_installed),
+    JITKIT_FUNCTION(leave_installed),
+    JITKIT_FUNCTION(empty_installed),
+    JITKIT_FUNCTION(unpooled_bytes),
+    JITKIT_FUNCTION(keep_for_good),
+    {},
 };
 
 PyModuleDef definition{

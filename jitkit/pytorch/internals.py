@@ -3,7 +3,8 @@
 import re
 import threading
 from collections.abc import Callable
-from types import CodeType
+from importlib import resources
+from types import CodeType, ModuleType
 from typing import Any
 
 import torch
@@ -100,12 +101,16 @@ def plain_function(
 
 
 def only_backend_remains(keys: Any) -> bool:
-    """Whether a call at the autograd key would next reach the CPU or CUDA kernel."""
+    """Whether a call at the autograd key would next reach a device's kernel."""
     key = torch._C.DispatchKey
     if keys.has(key.FuncTorchDynamicLayerBackMode):
         return False
     below = (keys & torch._C._after_autograd_keyset).remove(key.ADInplaceOrView)
-    return below.remove(key.BackendSelect).highestPriorityTypeId() in (key.CPU, key.CUDA)
+    return below.remove(key.BackendSelect).highestPriorityTypeId() in (
+        key.CPU,
+        key.CUDA,
+        key.PrivateUse1,
+    )
 
 
 def plain_tensor_arguments(operator: Any) -> list[int] | None:
@@ -123,3 +128,31 @@ def mutated_arguments(operator: Any) -> list[tuple[int, str]]:
 
 def forget(library: Any) -> None:
     library._destroy()
+
+
+def private_device_name() -> str | None:
+    """That of the device which has torch's one slot for an added one, PrivateUse1."""
+    name: str = torch._C._get_privateuse1_backend_name()
+    return None if name == "privateuseone" else name
+
+
+def name_private_device(name: str, module: ModuleType) -> None:
+    torch.utils.rename_privateuse1_backend(name)
+    torch._register_device_module(name, module)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+
+
+def hide_cuda(refuse: Callable[[], None]) -> None:
+    """Makes torch call `refuse` where it would start CUDA.
+
+    It also counts no GPUs, since parts of torch, such as Dynamo, start CUDA if there are any.
+    """
+    torch.cuda._is_compiled = lambda: False
+    torch._C._cuda_init = refuse
+
+
+def operators_on_one_device() -> list[str]:
+    """Those whose CUDA kernels begin by refusing tensors on other devices, scalars too."""
+    table = resources.files("torchgen") / "packaged/ATen/native/native_functions.yaml"
+    rows = table.read_text("utf-8").split("\n- func: ")[1:]
+    return [f"aten::{row.partition('(')[0]}" for row in rows if "device_check: NoCheck" not in row]

@@ -1,0 +1,39 @@
+// CPU tensors over the memory of sim ones, for the length of one operator.
+//
+// Copies would not do: some kernels write to arguments that their schemas call inputs, as batch
+// norm does to its running statistics, and others check whether their arguments overlap.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <unordered_map>
+
+namespace jitkit::sim {
+
+class Aliases {
+ public:
+  explicit Aliases(c10::Device device) : device_(device) {}
+
+  at::Tensor to_host(const at::Tensor& tensor);
+  // Gives the sim tensors the shapes and storages that the kernel gave their aliases.
+  void write_back();
+  // An argument, a view of one, or else a copy in new sim memory.
+  at::Tensor to_sim(const at::Tensor& result);
+
+ private:
+  // Both ways round, and holding both.
+  template <class T, class Impl>
+  struct Pairs {
+    std::unordered_map<const Impl*, T> on_host, on_sim;
+  };
+
+  c10::Storage to_host(const c10::Storage& storage);
+  c10::Storage to_sim(const c10::Storage& storage);
+  void pair(const c10::Storage& on_sim, const c10::Storage& on_host);
+
+  c10::Device device_;
+  Pairs<at::Tensor, c10::TensorImpl> tensors_;
+  Pairs<c10::Storage, c10::StorageImpl> storages_;
+};
+
+}  // namespace jitkit::sim

@@ -1,0 +1,97 @@
+#include "sim/checks.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include <unordered_set>
+
+#include "sim/device.h"
+#include "sim/heap.h"
+#include "sim/values.h"
+
+namespace jitkit::sim {
+namespace {
+
+auto& strict_operators = *new std::unordered_set<std::string>;
+
+// Raising jitkit's own exception takes Python, which implements this operator.
+void report(const std::string& message) {
+  c10::Stack stack{message};
+  c10::Dispatcher::singleton().findSchemaOrThrow("jitkit_sim::report", "").callBoxed(stack);
+}
+
+void check_memory(const c10::OperatorHandle& op, const c10::Argument& parameter,
+                  const at::Tensor& tensor) {
+  if (tensor.layout() != at::kStrided || tensor.is_nested() || tensor._is_zerotensor()) return;
+  if (!tensor.numel()) return;
+  const size_t needed = at::detail::computeStorageNbytes(
+      tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+  const c10::Storage& storage = tensor.storage();
+  const bool is_short = storage.nbytes() < needed;
+  if (!is_short && heap::classify(uintptr_t(storage.data()), needed) != dead) return;
+  report(c10::str(op.operator_name(), ": use after free: '", parameter.name(), "', of shape ",
+                  tensor.sizes(), " on ", tensor.device(), ", ",
+                  is_short
+                      ? c10::str("needs ", needed, " bytes, but its storage was resized to ",
+                                 storage.nbytes(), ". Resize the storage back and fill it first.")
+                      : "borrows memory that its owner has freed. Keep the owner alive."));
+}
+
+// Whether CUDA takes this tensor for this parameter, although it lies on another device.
+bool may_differ(const c10::OperatorHandle& op, const c10::Argument& parameter,
+                const at::Tensor& tensor) {
+  const std::string &name = op.operator_name().name, &role = parameter.name();
+  if (name == "aten::copy_" || name == "aten::copy_sparse_to_sparse_") return true;
+  if (name == "aten::_index_put_impl_" && role == "indices") return true;
+  if (name == "aten::index" && role == "indices") return tensor.is_cpu();
+  if (name == "aten::bernoulli_" && role == "p") return true;
+  if (name == "aten::_nested_from_padded" && role != "padded") return tensor.is_cpu();
+  if (tensor.dim() || (parameter.alias_info() && parameter.alias_info()->isWrite())) return false;
+  if (name == "aten::fill_" || name == "aten::_index_put_impl_") return true;
+  if (!tensor.is_cpu()) return false;
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number() || parameter.kwarg_only() ||
+         !strict_operators.count(c10::toString(op.operator_name()));
+}
+
+// Indices follow the tensor that they index; otherwise the first sim argument decides.
+c10::Device choose_device(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  const std::string& name = op.operator_name().name;
+  if (name == "aten::index" || name == "aten::_index_put_impl_") {
+    return arguments[0].toTensor().device();
+  }
+  std::optional<c10::Device> found;
+  const auto consider = [&](c10::Device device) {
+    if (!found && device.type() == kSim) found = device;
+  };
+  for (const c10::IValue& value : arguments) {
+    if (value.isDevice()) consider(value.toDevice());
+    for_each_tensor(value, [&](const at::Tensor& tensor) { consider(tensor.device()); });
+  }
+  return {kSim, resolve_index(found ? found->index() : -1)};
+}
+
+}  // namespace
+
+void set_strict_operators(const std::vector<std::string>& names) {
+  strict_operators.insert(names.begin(), names.end());
+}
+
+c10::Device check_arguments(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  const c10::Device device = choose_device(op, arguments);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const c10::Argument& parameter = op.schema().arguments()[i];
+    for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
+      if (tensor.device().type() == kSim) check_memory(op, parameter, tensor);
+      if (tensor.device() == device || may_differ(op, parameter, tensor)) return;
+      // These begin as CUDA's do, for tests that match them.
+      TORCH_CHECK(op.operator_name().name != "aten::index" || parameter.name() != "indices",
+                  "indices should be either on cpu or on the same device as the indexed tensor (",
+                  device, ")");
+      TORCH_CHECK(false, "Expected all tensors to be on the same device, but found at least two ",
+                  "devices, ", device, " and ", tensor.device(), "! Move '", parameter.name(),
+                  "' of ", op.operator_name(), " with .to().");
+    });
+  }
+  return device;
+}
+
+}  // namespace jitkit::sim

@@ -1,0 +1,43 @@
+// What jitkit/sim calls through ctypes. Loading the library alone changes nothing in torch.
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <torch/csrc/autograd/engine.h>
+
+#include "sim/checks.h"
+#include "sim/device.h"
+#include "sim/heap.h"
+#include "sim/operators.h"
+
+#define JITKIT_EXPORT extern "C" [[gnu::visibility("default")]]
+
+namespace jitkit::sim {
+
+// The first backward pass makes a queue for each device that exists then, and none later.
+JITKIT_EXPORT bool jitkit_sim_backward_has_run() {
+  struct Engine : torch::autograd::Engine {
+    static bool has_run() { return bool(get_default_engine().*&Engine::thread_pool_shared_); }
+  };
+  return Engine::has_run();
+}
+
+// Null, or what went wrong.
+JITKIT_EXPORT const char* jitkit_sim_start(decltype(Pools::allocate) allocate,
+                                           decltype(Pools::free) free, void** pools, int devices,
+                                           const char** strict, int strict_count) {
+  try {
+    heap::start({allocate, free, std::vector<void*>(pools, pools + devices)});
+    set_strict_operators({strict, strict + strict_count});
+    register_devices();
+    register_operators();
+    register_autocast();
+    return nullptr;
+  } catch (const std::exception& error) {
+    static std::string failure;
+    return (failure = error.what()).c_str();
+  }
+}
+
+JITKIT_EXPORT int32_t jitkit_sim_classify(uintptr_t address, uint64_t nbytes) {
+  return heap::classify(address, nbytes);
+}
+
+}  // namespace jitkit::sim

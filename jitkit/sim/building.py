@@ -1,0 +1,85 @@
+"""Builds csrc/sim against the installed torch, once, and loads it."""
+
+import ctypes
+import functools
+import hashlib
+import json
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import torch
+
+from jitkit import _memory
+from jitkit.cache import entries, local
+from jitkit.errors import CompileError, UnsupportedError
+from jitkit.languages.memory_files import memory_file
+from jitkit.log import logger
+
+_SOURCES = Path(_memory.__file__).parent / "_sim_sources"
+_PATIENCE_SECONDS = 300  # for another process's build
+_FLAGS = ["-std=c++20", "-O1", "-fPIC", "-shared", "-s", "-fvisibility=hidden", "-pthread"]
+
+# The loader knows a library by its path, so no later file may take this one's number.
+_open_files = ExitStack()
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    store, key = local.current(), _key()
+    if found := _load_entry(store, key):
+        return found
+    with store.lock(key, "sim", seconds=_PATIENCE_SECONDS):
+        if found := _load_entry(store, key):
+            return found
+        binary = _build()
+        label = f"the sim device for torch {torch.__version__}"
+        entries.write(store, key, entries.Entry("library", label, body=binary))
+    return _load(binary)
+
+
+def _key() -> str:
+    sources = [(path.name, path.read_text()) for path in sorted(_SOURCES.glob("sim/*"))]
+    described = [torch.__version__, torch.version.git_version, platform.machine(), _FLAGS, sources]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()
+
+
+def _load_entry(store: local.LocalStore, key: str) -> ctypes.CDLL | None:
+    if entry := entries.read(store, key):
+        with suppress(OSError):  # built on a system with newer libraries
+            return _load(entry.body)
+    return None
+
+
+def _load(binary: bytes) -> ctypes.CDLL:
+    return ctypes.CDLL(str(_open_files.enter_context(memory_file(binary))))
+
+
+def _build() -> bytes:
+    logger.info("building the sim device for torch %s", torch.__version__)
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    root = Path(torch.__file__).parent
+    # As one translation unit, torch's headers are parsed once.
+    unit = "".join(f"#include <sim/{path.name}>\n" for path in sorted(_SOURCES.glob("sim/*.cpp")))
+    with tempfile.TemporaryDirectory(prefix="jitkit-") as folder:
+        output = Path(folder, "sim.so")
+        command = [*compiler, *_FLAGS, f"-I{_SOURCES}", f"-isystem{root}/include", "-xc++", "-"]
+        command += [f"-L{root}/lib", "-lc10", "-ltorch_cpu", "-Wl,-zdefs", f"-o{output}"]
+        try:
+            done = subprocess.run(command, input=unit, capture_output=True, text=True)
+        except OSError as error:
+            raise UnsupportedError(
+                "jk.sim.enable() needs a C++ compiler the first time that it meets a version of "
+                f"torch, but cannot run {compiler[0]!r} ({error.strerror}). Install g++ 12 or "
+                "later, or name a compiler in CXX."
+            ) from None
+        if done.returncode:
+            raise CompileError(
+                f"{compiler[0]!r} could not build the sim device for torch {torch.__version__}. "
+                f"It takes g++ 12 or later; name another compiler in CXX.\n{done.stderr[:4000]}"
+            )
+        return output.read_bytes()

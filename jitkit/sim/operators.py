@@ -1,0 +1,51 @@
+"""The few operators of the sim device that are written in Python."""
+
+from typing import Any
+
+import torch
+
+from jitkit.errors import SanitizerError
+from jitkit.pytorch import untraced
+
+_libraries: list[Any] = []  # their registrations last as long as they do
+
+
+def register() -> None:
+    own, aten = torch.library.Library("jitkit_sim", "DEF"), torch.library.Library("aten", "IMPL")
+    _libraries.extend((own, aten))
+    own.define("report(str message) -> ()")
+    own.impl("report", _report, "CompositeExplicitAutograd")
+    # torch's recurrent layers call these on an accelerator, and the CPU has no kernel for them.
+    # At the autograd key, their parts are differentiated.
+    for key in ("AutogradPrivateUse1", "PrivateUse1"):
+        aten.impl("_thnn_fused_lstm_cell", _lstm_cell, key)
+        aten.impl("_thnn_fused_gru_cell", _gru_cell, key)
+
+
+@untraced
+def _report(message: str) -> None:
+    raise SanitizerError(message)
+
+
+def _biased(gates: Any, bias: Any) -> Any:
+    return gates if bias is None else gates + bias
+
+
+@untraced
+def _lstm_cell(
+    from_input: Any, from_hidden: Any, cell: Any, input_bias: Any = None, hidden_bias: Any = None
+) -> tuple[Any, Any, Any]:
+    gates = _biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)
+    admit, forget, candidate, emit = gates.chunk(4, 1)
+    cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
+
+
+@untraced
+def _gru_cell(
+    from_input: Any, from_hidden: Any, hidden: Any, input_bias: Any = None, hidden_bias: Any = None
+) -> tuple[Any, Any]:
+    reset_i, update_i, new_i = _biased(from_input, input_bias).chunk(3, 1)
+    reset_h, update_h, new_h = _biased(from_hidden, hidden_bias).chunk(3, 1)
+    new = (new_i + (reset_i + reset_h).sigmoid() * new_h).tanh()
+    return (hidden - new) * (update_i + update_h).sigmoid() + new, hidden.new_empty(0)
