@@ -37,3 +37,5 @@ install(TARGETS _memory DESTINATION jitkit)
 add_subdirectory(sanitizer)
 
 install(DIRECTORY sim DESTINATION jitkit/_sim_sources) # built against libtorch on first use
+
+add_subdirectory(runtime)

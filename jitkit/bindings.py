@@ -37,6 +37,9 @@ class Bindings:
         if grid is not None:
             self._grids[device] = grid
 
+    def by_device(self) -> tuple[dict[Device | None, Any], dict[Device | None, dict[str, Value]]]:
+        return self._grids, self._constants
+
     def grid(self, device: Device) -> Any:
         return self._grids.get(device, self._grids[None])
 

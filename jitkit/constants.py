@@ -39,6 +39,8 @@ class Snapshot:
 
 
 def _copy(name: str, value: Any) -> Value:
+    if isinstance(value, _Array):  # a bundle's
+        return value
     if isinstance(value, list | tuple | range | numbers.Number):
         return tuple(_numbers(name, value))
     view = View.of(value, str(name))

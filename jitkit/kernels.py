@@ -92,10 +92,11 @@ class Kernel(_native.Launcher):
             call = self._describe(parsed.backend == "cpu", (), *args, **keywords)
             recipe = self._recipe(call, parsed)
             artifact = self._variants.artifact(recipe, expected=True)
-            if not args and self._signature.variadic:  # nothing to check, and no names to give
-                return artifact
-            named = [dataclasses.replace(s.param, name=s.name) for s in recipe.slots(artifact)]
-            return dataclasses.replace(artifact, params=tuple(named))
+            if args or not self._signature.variadic:  # else nothing to check, and no names to give
+                named = [dataclasses.replace(s.param, name=s.name) for s in recipe.slots(artifact)]
+                artifact = dataclasses.replace(artifact, params=tuple(named))
+            self._variants.remember(call, recipe, None)
+            return artifact
 
     def compile_many(
         self, target: str, calls: Iterable[Sequence[Any] | Mapping[str, Any]], /
@@ -126,6 +127,7 @@ class Kernel(_native.Launcher):
         recipe = self._recipe(call, target)
         artifact = self._variants.artifact(recipe)
         slots = recipe.slots(artifact)
+        self._variants.remember(call, recipe, self._id)
         return Plan(
             self._variants.function(recipe, artifact, call.device),
             slots,

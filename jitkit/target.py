@@ -10,6 +10,8 @@ CPU, CUDA, HIP = 1, 2, 10  # DLPack's device types
 DEVICE_NAMES = {CPU: "cpu", CUDA: "cuda", HIP: "hip"}
 """By type. jitkit.devices adds to them."""
 
+CPU_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "armv8-a")
+
 
 class Device(NamedTuple):
     type: int
@@ -24,20 +26,24 @@ class Device(NamedTuple):
 class Target(NamedTuple):
     backend: Literal["cpu", "cuda", "hip"]
     name: str
+    """Bundles also use "compute_90": sm_90 without the instructions that later GPUs lack."""
     checked: bool = False
     """With the sanitizer's checks, which only the CPU has."""
 
     @classmethod
     def parse(cls, name: object) -> "Target":
-        if name == "cpu":
-            return cls("cpu", "cpu")
+        if isinstance(name, str) and name in ("cpu", *(f"cpu:{level}" for level in CPU_LEVELS)):
+            return cls("cpu", name)
         if isinstance(name, str) and re.fullmatch(r"sm_[1-9][0-9]{1,2}a?", name):
             return cls("cuda", name.removesuffix("a"))
         if isinstance(name, str) and re.fullmatch(r"gfx[0-9]{2,3}[0-9a-f]", name):
             return cls("hip", name)
-        raise ArgumentError(f"{name!r} is not a target. Use one like 'sm_90', 'gfx942' or 'cpu'.")
+        raise ArgumentError(
+            f"{name!r} is not a target. Use one like 'sm_90', 'gfx942' or 'cpu', or 'cpu:' and one "
+            f"of {', '.join(CPU_LEVELS)}."
+        )
 
     @property
     def capability(self) -> int:
         """The NVIDIA compute capability; the CPU device runs code made for 8.0."""
-        return 80 if self.backend == "cpu" else int(self.name.removeprefix("sm_"))
+        return 80 if self.backend == "cpu" else int(self.name.partition("_")[2])

@@ -5,12 +5,14 @@ import warnings
 from collections import Counter
 
 from jitkit import counters, devices
+from jitkit.arguments import Call
 from jitkit.artifact import Artifact
 from jitkit.errors import CompileError
 from jitkit.freezing import is_frozen
 from jitkit.languages import Built, Recipe
 from jitkit.locks import ProcessLock
 from jitkit.log import logger
+from jitkit.outlines import outline
 from jitkit.target import Device
 
 _MANY_COMPILES = 16
@@ -25,6 +27,7 @@ class Variants:
         self._facts: list[dict[str, str]] = []
         self._functions: dict[tuple[str, Device], object] = {}
         self._causes: Counter[str] = Counter()
+        self._calls: dict[tuple[str | None, str], Call] = {}
 
     def artifact(self, recipe: Recipe, *, expected: bool = False) -> Artifact:
         """Unless the variant was `expected`, compiling it counts towards a warning."""
@@ -42,6 +45,18 @@ class Variants:
                 loaded = devices.backend(device).load(device.number, artifact)
                 self._functions[recipe.key, device] = loaded
             return self._functions[recipe.key, device]
+
+    def remember(self, call: Call, recipe: Recipe, kernel: str | None) -> None:
+        """Keeps a kind of call for jk.export. It launched that `kernel`, or with None compiled."""
+        kept = outline(call)
+        leaves = [(leaf.kind, leaf.dtype, leaf.traits) for leaf in call.leaves()]
+        sizes = {name: size for name, size in kept.settings.items() if not callable(size)}
+        kind = repr([recipe.key, recipe.facts, call.options, sizes, leaves])
+        self._calls.setdefault((kernel, kind), kept)
+
+    def calls(self, kernel: str) -> list[Call]:
+        """Without the launches of the others that share these variants, such as a tuner's."""
+        return [call for (owner, _), call in list(self._calls.items()) if owner in (kernel, None)]
 
     def _compile(self, recipe: Recipe, expected: bool) -> Built:
         changes = self._changes(recipe.facts)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from jitkit.cli import caches, compiling, doctor
+from jitkit.cli import bundles, caches, compiling, doctor
 from jitkit.errors import ArgumentError, Error
 
 
@@ -17,6 +17,10 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_to(commands.add_parser("doctor", help="check devices, compilers and the cache"))
     caches.add_to(commands.add_parser("cache", help="look at or maintain the compile cache"))
     compiling.add_to(commands.add_parser("compile", help="show what a kernel compiles to"))
+    bundles.add_export_to(
+        commands.add_parser("export", help="write a script's kernels as a bundle")
+    )
+    bundles.add_config_to(commands.add_parser("config", help="show where the C runtime is"))
     run = commands.add_parser("run", help="run a script with its Triton launches through jitkit")
     run.add_argument("script", type=Path)
     run.add_argument("arguments", nargs=argparse.REMAINDER)

@@ -10,7 +10,8 @@ from jitkit.target import Target
 
 
 def machine_for(target: Target) -> machine.Machine:
-    return machine.host()
+    level = target.name.partition(":")[2]
+    return machine.at_level(level) if level else machine.host()
 
 
 def description(target: Target) -> list[object]:

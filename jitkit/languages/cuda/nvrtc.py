@@ -45,7 +45,7 @@ def architecture(target: Target) -> str:
             f"{', '.join(f'sm_{each}' for each in known)}. Install {way_out} NVRTC."
         )
     # A cubin runs on one architecture anyway, so it may use all of its instructions.
-    return target.name + "a" * (target.capability >= 90)
+    return f"sm_{target.capability}" + "a" * (target.capability >= 90 and target.name[:3] == "sm_")
 
 
 def run(

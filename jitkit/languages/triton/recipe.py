@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from jitkit.arguments import Kind
 from jitkit.artifact import Artifact, Encoding, Needs, Param, lay_out, pack_asm
 from jitkit.captures import Captures
 from jitkit.errors import ArgumentError, CompileError, Error, UnsupportedError
@@ -62,6 +63,10 @@ class TritonRecipe:
         )
         constants = self._scope.describe(list(chosen.constants.values()))
         specialised = [repr([chosen.signature, chosen.attributes, [*chosen.constants]]), constants]
+        # A tensor map's element type is part of the artifact.
+        specialised += [
+            repr(a.items[-1].value) for _, a in binding.passed if a.kind == Kind.DESCRIPTOR
+        ]
         lines = [internals.first_line(each) for each in self._scope.functions]  # in its debug info
         self.key = hashlib.sha256(repr([self.source_key, specialised, lines]).encode()).hexdigest()
 

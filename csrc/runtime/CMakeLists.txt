@@ -1,0 +1,17 @@
+# The C runtime, installed as a prefix of its own inside the Python package.
+set(prefix jitkit/runtime)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS *.cpp)
+add_library(runtime SHARED ${runtime_sources} $<TARGET_OBJECTS:launch>)
+set_target_properties(runtime PROPERTIES OUTPUT_NAME jitkit EXPORT_NAME jitkit UNITY_BUILD ON
+                                         UNITY_BUILD_BATCH_SIZE 0)
+target_include_directories(runtime PRIVATE .. INTERFACE $<INSTALL_INTERFACE:${prefix}/include>)
+target_link_libraries(runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# It is never unloaded, since the CPU's workers never end.
+target_link_options(runtime PRIVATE LINKER:--no-undefined LINKER:-z,nodelete
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+install(TARGETS runtime EXPORT jitkit DESTINATION ${prefix}/lib)
+install(FILES jitkit.h DESTINATION ${prefix}/include)
+install(EXPORT jitkit NAMESPACE jitkit:: FILE jitkitConfig.cmake
+        DESTINATION ${prefix}/lib/cmake/jitkit)

@@ -1,0 +1,198 @@
+#include "runtime/choice.h"
+
+#include <cmath>
+
+#include "launch/gpus.h"
+#include "launch/variant.h"
+#include "runtime/conditions.h"
+
+namespace jitkit::runtime {
+namespace {
+
+constexpr size_t kMaxKey = 64;
+
+bool runs_on(const Target& target, Device device, const std::string& architecture) {
+  if (target.device_type != device.type || !target.obstacle.empty()) return false;
+  if (device.type == Device::cpu || target.name.empty()) return true;
+  if (device.type != Device::cuda) return target.name == architecture;
+  const int capability = std::atoi(architecture.c_str() + 3);
+  return target.oldest <= capability && capability <= target.newest;
+}
+
+[[noreturn]] void refuse_device(const KernelSpec& kernel, Device device, const std::string& model,
+                                const std::vector<Target>& targets) {
+  std::string built;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const auto is_for_it = [&](const ModuleSpec& module) { return module.target == i; };
+    if (std::none_of(kernel.modules.begin(), kernel.modules.end(), is_for_it)) continue;
+    const Target& target = targets[i];
+    append(built, target.name.empty() ? text_of(Device{target.device_type, -1}) : target.name);
+    if (!target.obstacle.empty()) built += " (" + target.obstacle + ")";
+  }
+  refuse(JITKIT_ERROR_NO_VARIANT, "the bundle has no code of it for ", device,
+         model.empty() ? "" : " (" + model + ")", ", only for ", built, ". ",
+         kernel.remark.empty() ? "Export it with a target for this device." : kernel.remark);
+}
+
+bool has_same_pins(const Win& win, const Call& call) {
+  return std::all_of(call.kernel.tuned.begin(), call.kernel.tuned.end(), [&](const auto& name) {
+    return call.gives(name) == bool(std::count(win.pinned.begin(), win.pinned.end(), name));
+  });
+}
+
+int specialisation(const VariantSpec& variant) {
+  int traits = 0;
+  for (const Condition& each : variant.conditions) traits += __builtin_popcount(each.traits);
+  return traits;
+}
+
+bool is_allowed(const VariantSpec& variant, Call& call) {
+  call.adopt(variant);
+  int64_t verdict[Program::kMaxResults];
+  if (variant.where && !(variant.where.run(call, "where=", verdict) && verdict[0])) return false;
+  if (!variant.built_block) return true;
+  const Dim3 block = block_of(call, variant), built = *variant.built_block;
+  return block.x == built.x && block.y == built.y && block.z == built.z;
+}
+
+class TuningKey {
+ public:
+  explicit TuningKey(const Call& call) {
+    for (const Program& program : call.kernel.key) {
+      int64_t results[Program::kMaxResults];
+      const size_t count = program.run(call, "tuning key", results);
+      expect(size_ + count <= kMaxKey, "its tuning key is too long");
+      for (size_t i = 0; i < count; ++i) values_[size_++] = results[i];
+    }
+  }
+
+  bool equals(const Win* win) const {
+    if (!win || win->key.size() != size_) return false;
+    for (size_t i = 0; i < size_; ++i) {
+      if (win->key[i] != values_[i]) return false;
+    }
+    return true;
+  }
+
+  void scale() {
+    for (size_t i = 0; i < size_; ++i) scaled_[i] = std::asinh(values_[i]);
+  }
+
+  double distance(const Win* win) const {
+    if (!win || win->key.size() != size_) return INFINITY;
+    double sum = 0;
+    for (size_t i = 0; i < size_; ++i) sum += std::fabs(scaled_[i] - win->scaled[i]);
+    return sum;
+  }
+
+ private:
+  size_t size_ = 0;
+  int64_t values_[kMaxKey];
+  double scaled_[kMaxKey];
+};
+
+[[noreturn]] void refuse_values(const std::vector<Candidate>& candidates, Call& call) {
+  for (const Candidate& each : candidates) {
+    call.adopt(*each.variant);
+    if (!each.variant->built_block || each.variant->where) continue;
+    refuse(JITKIT_ERROR_NO_VARIANT, "its CPU code was built for the block ",
+           *each.variant->built_block, ", not ", block_of(call, *each.variant),
+           ". Launch or compile() it with that block before exporting.");
+  }
+  refuse(JITKIT_ERROR_NO_VARIANT,
+         "where= or the block rules out every configuration in the bundle ",
+         "for this call. Launch such a call before exporting.");
+}
+
+}  // namespace
+
+std::vector<Candidate> find_candidates(const Call& call, Device device,
+                                       const std::vector<Target>& targets) {
+  const auto is_of_type = [&](const Target& target) { return target.device_type == device.type; };
+  const bool asks =
+      gpu::is_gpu(device.type) && std::any_of(targets.begin(), targets.end(), is_of_type);
+  const std::string architecture = asks ? gpu::architecture(device) : "";
+  std::vector<Candidate> found;
+  std::vector<std::string> fewest;
+  for (const VariantSpec& variant : call.kernel.variants) {
+    const size_t target = call.kernel.modules[variant.module].target;
+    if (!runs_on(targets[target], device, architecture)) continue;
+    if (const std::vector<std::string> against = objections(variant, call); !against.empty()) {
+      if (fewest.empty() || against.size() < fewest.size()) fewest = against;
+      continue;
+    }
+    for (const Win& win : variant.wins) {
+      found.push_back({&variant, &win, 3 * target + !has_same_pins(win, call), nullptr});
+    }
+    if (variant.wins.empty()) found.push_back({&variant, nullptr, 3 * target + 2, nullptr});
+  }
+  if (found.empty() && fewest.empty()) refuse_device(call.kernel, device, architecture, targets);
+  if (found.empty()) {
+    std::string list;
+    for (const std::string& clause : fewest) append(list, clause, "; ");
+    refuse(JITKIT_ERROR_NO_VARIANT, "no variant in the bundle fits this call. For the nearest, ",
+           list, ". Change the call, or launch or compile() one like it before exporting.");
+  }
+  std::stable_sort(found.begin(), found.end(), [](const Candidate& one, const Candidate& other) {
+    if (one.rank != other.rank) return one.rank < other.rank;
+    return specialisation(*one.variant) > specialisation(*other.variant);
+  });
+  return found;
+}
+
+const Candidate& choose(const std::vector<Candidate>& candidates, Call& call) {
+  if (call.kernel.key.empty()) {
+    for (const Candidate& each : candidates) {
+      if (is_allowed(*each.variant, call)) return each;
+    }
+    refuse_values(candidates, call);
+  }
+  TuningKey key(call);
+  for (const Candidate& each : candidates) {
+    if (each.rank != candidates[0].rank) break;
+    if (key.equals(each.win) && is_allowed(*each.variant, call)) return each;
+  }
+  key.scale();
+  const Candidate* best = nullptr;
+  double least = 0;
+  for (const Candidate& each : candidates) {
+    if (best && each.rank != best->rank) break;
+    const double distance = key.distance(each.win);
+    if ((best && distance >= least) || !is_allowed(*each.variant, call)) continue;
+    best = &each;
+    least = distance;
+  }
+  if (!best) refuse_values(candidates, call);
+  call.adopt(*best->variant);
+  return *best;
+}
+
+std::optional<Dim3> extent(const Call& call, uint32_t setting, const Program& program,
+                           const char* what) {
+  int64_t results[Program::kMaxResults];
+  const int64_t* sizes = results;
+  if (const jitkit_arg* given = call.setting(setting)) {
+    sizes = given->value.sizes;
+  } else if (program) {
+    results[0] = results[1] = results[2] = 1;
+    program.run(call, what, results);
+  } else {
+    return {};
+  }
+  if (uint64_t(sizes[0] | sizes[1] | sizes[2]) > UINT32_MAX) {
+    const bool is_negative = (sizes[0] | sizes[1] | sizes[2]) < 0;
+    fail(is_negative ? Fault::argument : Fault::launch, "the ", what, " (", sizes[0], ", ",
+         sizes[1], ", ", sizes[2], ") is ",
+         is_negative ? "negative." : "over CUDA's limit. Use a smaller one.");
+  }
+  return Dim3{uint32_t(sizes[0]), uint32_t(sizes[1]), uint32_t(sizes[2])};
+}
+
+Dim3 block_of(const Call& call, const VariantSpec& variant) {
+  const std::optional<Dim3> block = extent(call, JITKIT_ARG_BLOCK, variant.block, "block");
+  if (!block) fail(Fault::argument, "it has no block size. Pass a jitkit_block().");
+  check_block(*block);
+  return *block;
+}
+
+}  // namespace jitkit::runtime

@@ -1,0 +1,175 @@
+"""Builds one variant for one target, and describes it."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from jitkit.arguments import Call
+from jitkit.artifact import Artifact, Encoding
+from jitkit.bundle import calls, conditions, programs, targets, values
+from jitkit.bundle.container import Json
+from jitkit.bundle.programs import Program
+from jitkit.bundle.symbols import Untraceable
+from jitkit.bundle.tracing import Tracer
+from jitkit.errors import ArgumentError, Error, UnsupportedError
+from jitkit.kernels import Kernel
+from jitkit.plan import Slot
+from jitkit.signature import EXTENTS, SETTINGS, Rule
+from jitkit.target import Target
+
+_DEBUG_LINES = re.compile(r"^\s*\.(?:loc|file)\s.*\n|^\s*\.section\s+\.debug_[^}]*}\n?", re.M)
+
+
+@dataclass(frozen=True)
+class Variant:
+    description: Json
+    module: Json
+    binary: bytes
+    shared: int
+
+
+class Builder:
+    def __init__(
+        self,
+        kernel: Kernel,
+        target: Target,
+        tuned: Collection[str],
+        where: Callable[[Call], Rule | None],
+        note: Callable[[str], None],
+    ) -> None:
+        self._kernel, self._signature, self.target = kernel, kernel._signature, target
+        self._for_compiler = targets.for_compiler(target, self._signature.takes_block)
+        self._tuned, self._where, self._note = tuned, where, note
+        self._modules: dict[str, tuple[Json, bytes]] = {}
+
+    def build(self, call: Call) -> list[Variant]:
+        if self.target.backend != "hip":
+            return [self._build(call)]
+        return [self._build(calls.with_sizes(call, are_small)) for are_small in (True, False)]
+
+    def _build(self, call: Call) -> Variant:
+        call = dataclasses.replace(call, block=self._block(call))
+        recipe = self._kernel._recipe(call, self._for_compiler)
+        artifact = self._kernel._variants.artifact(recipe, expected=True)
+        is_bare = self._signature.variadic and len(list(call.leaves())) == 1
+        if is_bare and self._signature.takes_block and artifact.params:
+            return self._build(calls.with_declared(call, artifact.params))
+        slots = recipe.slots(artifact)
+
+        def is_same(other: Call) -> bool:
+            try:
+                theirs = self._kernel._recipe(other, self._for_compiler)
+                return theirs.key == recipe.key and theirs.slots(artifact) == slots
+            except Error:
+                return False
+
+        tracer = Tracer(self._signature, call)
+        sizes = self._sizes(call, tracer)
+        pointees = {slot.argument: slot.param.dtypes for slot in slots if slot.param.dtypes}
+        finder = conditions.Finder(call, is_same, pointees, tracer.taken, tracer.dtypes_read)
+        paths = {argument.index: path for path, argument in values.walk(self._signature, call)}
+        fixed = [name for name in call.values if name in call.constants or name in self._tuned]
+        description = {
+            "arguments": {
+                n: finder.condition(a, paths[a.index]) for n, a in call.arguments.items()
+            },
+            "values": {name: values.encode(call.values[name], name) for name in fixed},
+            "options": {name: values.encode(value, name) for name, value in call.options.items()},
+            "slots": [_describe_slot(slot, paths) for slot in slots],
+            "built_block": call.block,
+            **sizes,
+        }
+        if recipe.key not in self._modules:
+            self._modules[recipe.key] = self._module(artifact)
+        return Variant(description, *self._modules[recipe.key], artifact.shared)
+
+    def _setting(self, call: Call, name: str, *, of_any_call: bool = False) -> Any:
+        """A launch's own setting is for that launch; only a tuned one belongs to the variant."""
+        is_tuned = name in self._tuned and name not in self._signature.indices
+        own = call.settings.get(name) if is_tuned or of_any_call else None
+        return self._signature.settings[SETTINGS.index(name)] if own is None else own
+
+    def _block(self, call: Call) -> tuple[int, int, int] | None:
+        if self.target.backend != "cpu" or not self._signature.takes_block:
+            return None
+        if call.block:
+            return call.block
+        spec = self._signature.extent(self._setting(call, "block", of_any_call=True), "block")
+        advice = "Launch it on the CPU, or compile('cpu', ..., block=...), before exporting."
+        if spec is None:
+            raise ArgumentError(f"CPU code is built for one block, and it has none. {advice}")
+        try:
+            sizes = programs.sizes_of(spec, Tracer(self._signature, call).own_values())
+        except Untraceable as reason:
+            raise ArgumentError(f"its block on the CPU is unknown, as {reason}. {advice}") from None
+        return calls.described(self._kernel, call, {}, sizes).block  # with its limits checked
+
+    def _sizes(self, call: Call, tracer: Tracer) -> Json:
+        def traced(spec: Any, what: str) -> Program | None:
+            try:
+                return None if spec is None else tracer.extent(spec, what)
+            except Untraceable as reason:
+                message = f"its {what} function cannot be traced, as {reason}."
+                self._note(f"{message} Each launch from the bundle must pass the {what}.")
+                return [["fail", f"{message} Pass the {what}."]]
+
+        grids = self._kernel._bindings.by_device()[0]
+        if not any(grid is not None for grid in grids.values()):
+            self._note(
+                "it has no grid but those in brackets, so each launch from the bundle must pass "
+                "one. To have it traced, give it to the decorator or to bind()."
+            )
+        devices = sorted(device for device in grids if device)
+        return {
+            "grid": traced(grids[None], "grid"),
+            "device_grids": [{"device": d, "grid": traced(grids[d], "grid")} for d in devices],
+            **{name: traced(self._setting(call, name), name) for name in EXTENTS},
+            "cooperative": bool(self._setting(call, "cooperative")),
+            "where": self._condition(call, tracer),
+        }
+
+    def _condition(self, call: Call, tracer: Tracer) -> Program | None:
+        try:
+            return (rule := self._where(call)) and tracer.condition(rule)
+        except Untraceable as reason:
+            raise UnsupportedError(
+                f"its where= function cannot be traced, as {reason}, and a bundle cannot do "
+                "without it. Write it with operators on integers and sizes."
+            ) from None
+
+    def _module(self, artifact: Artifact) -> tuple[Json, bytes]:
+        binary, imports = artifact.binary, list[str]()
+        if self.target.backend == "cpu":
+            from jitkit.bundle import linking
+
+            binary, imports = linking.link(binary)
+        elif targets.is_ptx(self.target):
+            binary = _DEBUG_LINES.sub("", artifact.asm["ptx"]).encode()
+        module = {
+            "entry": artifact.entry,
+            "needs": dataclasses.asdict(artifact.needs),
+            "constants": [dataclasses.asdict(symbol) for symbol in artifact.constants],
+            "imports": imports,
+            "compiler": artifact.compiler,
+            "cuda_major": artifact.cuda_major if self.target.backend == "cuda" else 0,
+        }
+        return module, binary
+
+
+def _describe_slot(slot: Slot, paths: dict[int, values.Path]) -> Json:
+    param = slot.param
+    is_hidden = param.encoding == Encoding.DEVICE_FILLED and not param.tensor_map
+    return {
+        "name": slot.name,
+        "type": param.type,
+        "argument": None if is_hidden else paths[slot.argument],
+        "encoding": param.encoding.name.lower(),
+        "offset": param.offset,
+        "size": param.size,
+        "written": param.written,
+        "contiguous": slot.needs_contiguous and param.encoding == Encoding.POINTER,
+        "pointee_alignment": param.pointee_alignment,
+        "tensor_map": param.tensor_map and dataclasses.asdict(param.tensor_map),
+    }

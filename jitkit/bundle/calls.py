@@ -1,0 +1,98 @@
+"""Makes, of the calls that a kernel remembers, those that a target is built for."""
+
+import itertools
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+from jitkit.arguments import Argument, Call, Kind, Trait
+from jitkit.artifact import Encoding, Param
+from jitkit.errors import UnsupportedError
+from jitkit.kernels import Kernel
+from jitkit.outlines import TensorOutline
+from jitkit.signature import Signature
+
+
+def described(kernel: Kernel, call: Call, config: dict[str, Any], block: Any = None) -> Call:
+    """What the launcher makes of a configuration or a block, with None for the call's arguments.
+
+    It also notices a global that has changed since the last launch.
+    """
+    signature = kernel._signature
+    values = config | call.constants | dict.fromkeys(call.arguments)
+    presets = signature.presets({"block": block} if block else {})
+    base: Kernel = getattr(kernel, "_base", kernel)
+    return base._describe(bool(block), presets + signature.presets(values, shadowed=True))
+
+
+def without(signature: Signature, call: Call, names: Collection[str]) -> Call:
+    def rest(fields: dict[str, Any], is_shadowed: bool = False) -> dict[str, Any]:
+        kept = signature.indices if is_shadowed else ()
+        return {name: value for name, value in fields.items() if name not in names or name in kept}
+
+    return replace(
+        call,
+        values=rest(call.values),
+        constants=rest(call.constants),
+        arguments=rest(call.arguments),
+        options=rest(call.options),
+        settings=rest(call.settings, True),
+        block=call.block if not names else None,
+    )
+
+
+def configured(kernel: Kernel, call: Call, config: dict[str, Any]) -> Call:
+    """The call with all that it leaves open taken from the configuration."""
+    order = kernel._signature.indices
+    given = described(kernel, call, config)
+
+    def merged(theirs: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+        return dict(sorted((theirs | ours).items(), key=lambda item: order[item[0]]))
+
+    for name in given.arguments.keys() - call.arguments.keys():
+        if given.arguments[name].kind not in (Kind.NONE, Kind.BOOLEAN, Kind.INTEGER, Kind.REAL):
+            raise UnsupportedError(
+                f"a bundle cannot tune '{name}'. Make it a number or a constexpr."
+            )
+    whole = replace(
+        call,
+        values=merged(given.values, call.values),
+        constants=merged(given.constants, call.constants),
+        arguments=merged(given.arguments, call.arguments),
+        options=given.options | call.options,
+        settings=given.settings | call.settings,
+    )
+    indices = itertools.count()
+    return _mapped(whole, lambda argument: replace(argument, index=next(indices)))
+
+
+def with_sizes(call: Call, are_small: bool) -> Call:
+    """As if all of its tensors, or none, were within the reach of AMD's buffer instructions."""
+
+    def resized(argument: Argument) -> Argument:
+        small = Trait.WITHIN_2GB * (are_small and argument.kind == Kind.TENSOR)
+        return replace(argument, traits=argument.traits & ~Trait.WITHIN_2GB | small)
+
+    return _mapped(call, resized)
+
+
+def with_declared(call: Call, params: Collection[Param]) -> Call:
+    """For a kernel of unnamed parameters, which can be compiled with no arguments at all."""
+    name, rest = next(iter(call.arguments.items()))
+    items = []
+    for index, param in enumerate(params):
+        item = Argument(f"{name}[{index}]", index + 1, Kind.INTEGER, 0, "", 0, 0, ())
+        if param.encoding == Encoding.POINTER:
+            outline, dtype = TensorOutline(object, (), None), (*param.dtypes, "uint8")[0]
+            item = replace(item, kind=Kind.TENSOR, dtype=dtype, value=outline)
+        elif param.encoding == Encoding.RECORD:
+            item = replace(item, kind=Kind.RECORD, size=param.size)
+        items.append(item)
+    return replace(call, arguments={name: replace(rest, items=tuple(items), size=len(items))})
+
+
+def _mapped(call: Call, change: Callable[[Argument], Argument]) -> Call:
+    def changed(argument: Argument) -> Argument:
+        return replace(change(argument), items=tuple(map(changed, argument.items)))
+
+    return replace(call, arguments={name: changed(each) for name, each in call.arguments.items()})

@@ -1,0 +1,188 @@
+"""jk.export."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from jitkit.bundle import calls, values
+from jitkit.bundle import targets as target_list
+from jitkit.bundle.building import Builder, Variant
+from jitkit.bundle.container import Json, Writer, to_bytes, to_text
+from jitkit.errors import ArgumentError, CompileError, UnsupportedError, naming
+from jitkit.kernels import Kernel
+from jitkit.pytorch import untraced
+from jitkit.signature import Parameter
+from jitkit.target import Target
+
+_CHOSEN_BY = ("arguments", "values", "options", "built_block", "block", "shared", "cluster")
+
+
+@untraced
+def export(
+    path: str | os.PathLike[str],
+    kernels: Kernel | Iterable[Kernel] | Mapping[str, Kernel],
+    *,
+    targets: str | Iterable[str],
+) -> None:
+    """Writes a bundle of the kernels' variants so far, built for each target.
+
+    It warns of whatever the bundle has to do without. docs/bundles.md has the details.
+    """
+    wanted = target_list.read(targets)
+    exports = {name: _Export(kernel) for name, kernel in sorted(_by_name(kernels).items())}
+    if not Path(path).resolve().parent.is_dir():  # before minutes of compiling
+        raise ArgumentError(f"cannot write {path}: its folder does not exist. Check the path.")
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        jobs = [(each, target) for each in exports.values() for target in wanted]
+        list(pool.map(lambda job: job[0].build(job[1]), jobs))
+    writer = Writer()
+    index = {
+        "targets": [target_list.describe(target) for target in wanted],
+        "kernels": {
+            n: writer.add(to_bytes(e.describe(wanted, writer))) for n, e in exports.items()
+        },
+    }
+    for each in exports.values():
+        for note in sorted(each.notes):
+            warnings.warn(f"jitkit: {each.title}: {note}", RuntimeWarning, stacklevel=2)
+    writer.write(Path(path), index)
+
+
+def _by_name(kernels: Any) -> dict[str, Kernel]:
+    if isinstance(kernels, Mapping):
+        pairs = list(kernels.items())
+    else:
+        is_many = isinstance(kernels, Iterable) and not isinstance(kernels, str)
+        pairs = [
+            (getattr(each, "__name__", ""), each) for each in (kernels if is_many else [kernels])
+        ]
+    named: dict[str, Kernel] = {}
+    for name, kernel in pairs:
+        if not isinstance(kernel, Kernel):
+            raise ArgumentError(f"jk.export got {kernel!r}. Pass kernels made by jk.kernel.")
+        if not isinstance(name, str) or not name.isprintable() or not name:
+            raise ArgumentError(f"{name!r} cannot be a kernel's name. Give a printable string.")
+        if named.setdefault(name, kernel) is not kernel:
+            raise ArgumentError(
+                f"two kernels are called '{name}'. Pass a dict from name to kernel."
+            )
+    if not named:
+        raise ArgumentError("jk.export got no kernels. Pass at least one.")
+    return named
+
+
+class _Export:
+    """One kernel on its way into a bundle."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._signature = kernel, kernel._signature
+        self.title = self._signature.title
+        self.notes: set[str] = set()
+        self._remark = ""
+        self._built: dict[Target, list[tuple[Variant, Json | None]]] = {}
+        with naming(self.title):
+            self._calls = kernel._variants.calls(kernel._id)
+            if not self._calls:
+                raise ArgumentError(
+                    "it has no variants yet. Launch or compile() it before exporting."
+                )
+            calls.described(kernel, self._calls[0], {})
+            self._tuning = None
+            if self._signature.tuning_key is not None:
+                from jitkit.bundle.tuned import Tuning
+
+                self._tuning = Tuning(kernel, self.notes.add)  # type: ignore[arg-type]
+
+    def build(self, target: Target) -> None:
+        self._built[target] = []
+        if target.backend == "hip" and self._signature.takes_block:
+            self._remark = "CUDA C cannot be built for AMD's GPUs."
+            self.notes.add(
+                f"CUDA C cannot be built for {target.name}, so the bundle lacks it there."
+            )
+            return
+        tuning = self._tuning
+        names, where = (tuning.names, tuning.where) if tuning else ([], lambda call: None)
+        builder = Builder(self._kernel, target, names, where, self.notes.add)
+        with naming(self.title):
+            if tuning:
+                with self._unless_only_ptx(target):
+                    self._built[target] += tuning.build(builder)
+                return
+            for call in self._calls:
+                with self._unless_only_ptx(target):
+                    self._built[target] += [(variant, None) for variant in builder.build(call)]
+
+    @contextlib.contextmanager
+    def _unless_only_ptx(self, target: Target) -> Any:
+        try:
+            yield
+        except (CompileError, UnsupportedError):
+            if not target_list.is_ptx(target):
+                raise
+            self.notes.add(
+                f"it uses features that only sm_{target.capability} has, so the bundle has no PTX "
+                "of it for newer GPUs. Name their targets too."
+            )
+
+    def describe(self, targets: list[Target], writer: Writer) -> Json:
+        modules: dict[str, tuple[int, Json]] = {}
+        variants = []
+        with naming(self.title):
+            for index, target in enumerate(targets):
+                for variant, wins in self._distinct(target):
+                    module = variant.module | {
+                        "target": index,
+                        "binary": writer.add(variant.binary),
+                    }
+                    place, _ = modules.setdefault(to_text(module), (len(modules), module))
+                    variants.append(variant.description | {"module": place, "wins": wins})
+            if not variants:
+                raise UnsupportedError(f"{self._remark} Name another target, or leave it out.")
+            bound = self._kernel._bindings.by_device()[1]
+            constants = [
+                values.encode_constant(d, *item) for d in bound for item in bound[d].items()
+            ]
+        signature = self._signature
+        return {
+            "name": signature.name,
+            "title": self.title,
+            "parameters": [_describe_parameter(each) for each in signature.parameters],
+            "positional": signature.positional,
+            "variadic": signature.variadic,
+            "takes_block": signature.takes_block,
+            "tuned": self._tuning.names if self._tuning else [],
+            "key": self._tuning.key if self._tuning else [],
+            "constants": sorted(constants, key=to_text),
+            "remark": self._remark,
+            "modules": [module for _, module in modules.values()],
+            "variants": variants,
+        }
+
+    def _distinct(self, target: Target) -> list[tuple[Variant, list[Json]]]:
+        """In an order that owes nothing to that of the launches."""
+        found: dict[str, tuple[Variant, dict[str, Json]]] = {}
+        for variant, win in self._built[target]:
+            identity = to_text([variant.description[name] for name in (*_CHOSEN_BY, "cooperative")])
+            first, wins = found.setdefault(identity, (variant, {}))
+            if first.binary != variant.binary:
+                raise ArgumentError(
+                    "two of its variants differ only in values that a bundle names alike: "
+                    f"{to_text(variant.description['values'])}. Give those different names."
+                )
+            wins |= {to_text(win): win} if win else {}
+        ordered = (found[identity] for identity in sorted(found))
+        return [(variant, [wins[text] for text in sorted(wins)]) for variant, wins in ordered]
+
+
+def _describe_parameter(parameter: Parameter) -> Json:
+    described: Json = {"name": parameter.name, "constexpr": parameter.is_constant}
+    is_tensor = hasattr(parameter.default, "shape") and parameter.default.shape != ()
+    if parameter.has_default and not is_tensor:
+        with contextlib.suppress(ArgumentError):  # callers must then pass a value
+            described["default"] = values.encode(parameter.default, parameter.name)
+    return described

@@ -1,0 +1,116 @@
+"""The targets of an export, in the order in which a device prefers them."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from jitkit import devices
+from jitkit.bundle import host
+from jitkit.bundle.container import Json
+from jitkit.errors import ArgumentError, UnsupportedError
+from jitkit.target import CPU, CPU_LEVELS, CUDA, HIP, Target
+
+_ANY_NEWER = 9999
+
+# Tuning files name a device by its model.
+_MODELS = {
+    "sm_70": r"V100",
+    "sm_75": r"T4|RTX 20\d\d",
+    "sm_80": r"A100|A800|A30|A100X",
+    "sm_89": r"L4|L20|L40S?|RTX 40\d\d|Ada",
+    "sm_86": r"A2|A10G?|A16|A40|RTX A\d+|RTX 30\d\d",
+    "sm_90": r"H20|H100|H200|H800|GH200",
+    "sm_100": r"G?B200|B100",
+    "sm_103": r"G?B300",
+    "sm_120": r"RTX 50\d\d|RTX PRO",
+    "gfx90a": r"MI2\d\dX?",
+    "gfx942": r"MI3[02]\d[AX]",
+    "gfx950": r"MI35\dX",
+    "cpu": r"^CPU",
+}
+
+# Kilobytes for one block.
+_SHARED_MEMORY = {
+    **dict.fromkeys(("sm_75", "gfx90a", "gfx942"), 64),
+    **dict.fromkeys(("sm_86", "sm_89", "sm_120"), 99),
+    **dict.fromkeys(("sm_90", "sm_100", "sm_103"), 227),
+    "sm_70": 96,
+    "sm_80": 163,
+    "gfx950": 160,
+}
+
+
+def read(names: Any) -> list[Target]:
+    """With a target for the PTX of each NVIDIA one."""
+    names = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    named = {_stated(devices.target_named(name)) for name in names}
+    if not named:
+        raise ArgumentError("targets= is empty. Name some, such as ['sm_90', 'cpu'].")
+    ptx = {Target("cuda", f"compute_{t.capability}") for t in named if t.backend == "cuda"}
+    return sorted(named | ptx, key=_preference)
+
+
+def _stated(target: Target) -> Target:
+    """A bare "cpu" is the newest level that servers and laptops all have, and this machine too."""
+    if target.name != "cpu":
+        return target
+    from jitkit.cpu import machine
+
+    for level in reversed(machine.levels()):
+        features = list(machine.level_features(level).values())
+        if level != "x86-64-v4" and not host.obstacle(machine.architecture(), features):
+            return Target("cpu", f"cpu:{level}")
+    raise UnsupportedError(f"bundles cannot hold code for {machine.architecture()} processors.")
+
+
+def _preference(target: Target) -> tuple[Any, ...]:
+    if target.backend == "cpu":
+        return target.backend, -CPU_LEVELS.index(target.name.partition(":")[2])
+    if target.backend == "cuda":
+        return target.backend, is_ptx(target), -target.capability
+    return target.backend, target.name
+
+
+def is_ptx(target: Target) -> bool:
+    return target.name.startswith("compute_")
+
+
+def family(target: Target) -> str:
+    """The name that the target of a model's winners has."""
+    if target.backend == "cuda":
+        return f"sm_{target.capability}"
+    return target.name.partition(":")[0]
+
+
+def of_model(model: str) -> str | None:
+    return next((t for t, names in _MODELS.items() if re.search(rf"\b(?:{names})\b", model)), None)
+
+
+def shared_limit(target: Target) -> int | None:
+    known = _SHARED_MEMORY.get(family(target))
+    return known and 1024 * known
+
+
+def for_compiler(target: Target, is_cuda_c: bool) -> Target:
+    """Before sm_90 all PTX is portable. From there Triton uses what one generation alone has."""
+    if not is_ptx(target) or (is_cuda_c and target.capability >= 90):
+        return target
+    return Target("cuda", f"sm_{min(target.capability, 89)}")
+
+
+def describe(target: Target) -> Json:
+    if target.backend == "hip":
+        return {"name": target.name, "device_type": HIP}
+    if target.backend == "cuda":
+        oldest = target.capability
+        newest = _ANY_NEWER if is_ptx(target) else oldest if oldest >= 90 else oldest // 10 * 10 + 9
+        return {"name": target.name, "device_type": CUDA, "capabilities": [oldest, newest]}
+    from jitkit.cpu import machine
+
+    features = sorted(set(machine.level_features(target.name.partition(":")[2]).values()))
+    return {
+        "name": target.name,
+        "device_type": CPU,
+        "machine": machine.architecture(),
+        "features": features,
+    }

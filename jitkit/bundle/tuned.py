@@ -1,0 +1,188 @@
+"""Which configurations of a tuned kernel a target gets, and for which keys."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from jitkit import devices
+from jitkit.arguments import Call
+from jitkit.bundle import calls, targets
+from jitkit.bundle.building import Builder, Variant
+from jitkit.bundle.container import Json, to_text
+from jitkit.bundle.symbols import Integer, Opaque, Tensor, Untraceable
+from jitkit.bundle.tracing import Tracer
+from jitkit.errors import CompileError, Error, UnsupportedError
+from jitkit.signature import Rule
+from jitkit.tuning import winners
+from jitkit.tuning.kernels import TunedKernel
+from jitkit.tuning.spaces import label, spell
+from jitkit.tuning.tuner import Tuner
+from jitkit.tuning.winners import Winner
+
+_MOST_TRIES = 8  # of the space's configurations, where no winner suits a target
+
+Entry = tuple[Variant, Json | None]
+"""A variant, and a key that it won."""
+
+
+class Tuning:
+    def __init__(self, kernel: TunedKernel, note: Callable[[str], None]) -> None:
+        self._kernel, self._signature, self._note = kernel, kernel._signature, note
+        self._space, options = kernel._space, kernel._tuner._options
+        self.names = sorted(self._space.names)
+        self._calls = kernel._variants.calls(kernel._id)
+        self._buckets = options.key
+        self._unkeyed = Tuner(kernel._base, self._space, dataclasses.replace(options, key={}))
+        self._labels: dict[str, int] = {}
+        traced = {name: self._trace_key(name) for name in self._buckets}
+        self._programs = {name: program for name, program in traced.items() if program}
+        self._winners = self._known_winners()
+
+    @property
+    def key(self) -> list[Json]:
+        indices = self._signature.indices
+        return [{"parameter": indices[n], "program": p} for n, p in self._programs.items()]
+
+    def where(self, call: Call) -> Rule | None:
+        return self._space.condition({}, call)
+
+    def build(self, builder: Builder) -> Iterator[Entry]:
+        """Each call as it was made, and with each winner of its dtypes and constexprs."""
+        family = targets.family(builder.target)
+        built: dict[str, list[Variant] | Error] = {}
+
+        def attempt(call: Call, config: dict[str, Any]) -> list[Variant]:
+            whole = calls.configured(self._kernel, call, config)
+            tuned = {k: v for k, v in self._space.given(whole).items() if k in self.names}
+            kind = repr(whole)
+            if kind not in built:
+                built[kind] = self._fitting(builder, whole, tuned)
+            found = built[kind]
+            return [] if isinstance(found, Error) else found
+
+        for call in self._calls:
+            entries: list[Entry] = [(variant, None) for variant in attempt(call, {})]
+            own = [w for w, target in self._winners if target == family]
+            wins = self._wins(call, own, attempt) or self._borrow(call, builder, attempt)
+            for config in self._space.configs[:_MOST_TRIES]:
+                if not entries and not wins:
+                    open_call = calls.without(self._signature, call, self.names)
+                    entries = [(variant, None) for variant in attempt(open_call, config)]
+            if not entries and not wins:
+                raise next(error for error in built.values() if isinstance(error, Error))
+            yield from entries + wins
+
+    def _fitting(
+        self, builder: Builder, call: Call, config: dict[str, Any]
+    ) -> list[Variant] | Error:
+        """A configuration that won on one target need not suit another."""
+        try:
+            variants = builder.build(call)
+            limit = targets.shared_limit(builder.target)
+            if limit and variants[0].shared > limit:
+                raise UnsupportedError(f"it needs {variants[0].shared} bytes of shared memory.")
+            return variants
+        except (CompileError, UnsupportedError) as error:
+            reason = str(error).strip().splitlines()[-1].strip()
+            self._note(f"{label(config)} is left out for {builder.target.name}: {reason}")
+            return error
+
+    def _borrow(self, call: Call, builder: Builder, attempt: Callable[..., Any]) -> list[Entry]:
+        """The winners of one other model: if possible, one of the same maker."""
+        name = targets.family(builder.target)
+        models = {w.device: target or "sm" for w, target in self._winners if target != name}
+        lack = f"it has no winners for {name}, where the bundle uses"
+        for model in sorted(models, key=lambda each: models[each][:2] != name[:2]):
+            if wins := self._wins(
+                call, [w for w, _ in self._winners if w.device == model], attempt
+            ):
+                self._note(f"{lack} those of the {model}. Tune it there, or jk.tuning.load them.")
+                return wins
+        if len(self._space.configs) > 1:
+            self._note(f"{lack} an untuned configuration. Tune it there, or jk.tuning.load some.")
+        return []
+
+    def _wins(
+        self, call: Call, known: Sequence[Winner], attempt: Callable[..., Any]
+    ) -> list[Entry]:
+        entries: dict[str, list[Entry]] = {}
+        for winner in known:
+            pinned = [name for name in self.names if name in winner.key]
+            open_call = calls.without(self._signature, call, set(self.names) - set(pinned))
+            fixed = self._unkeyed._key(open_call)
+            key = self._key_of(winner, fixed)
+            config = (
+                None if key is None else self._space.unpinned(open_call).get(label(winner.config))
+            )
+            win = {"key": key, "pinned": pinned}
+            if config is not None and not entries.get(to_text(win)):
+                entries[to_text(win)] = [(each, win) for each in attempt(open_call, config)]
+        return [entry for each in entries.values() for entry in each]
+
+    def _key_of(self, winner: Winner, fixed: dict[str, Any]) -> list[int] | None:
+        """The part that varies at run time; None if the rest is not the call's."""
+        if winner.key.keys() != fixed.keys() | self._buckets.keys():
+            return None
+        key = []
+        for name, value in winner.key.items():
+            if name in fixed:
+                is_pair = self._buckets.get(name) and isinstance(value, list) and len(value) == 2
+                if (value[0] if is_pair else value) != fixed[name]:
+                    return None
+                value = value[1] if is_pair else None
+            key.append((name, value))
+        return [n for name in self._programs for n in self._numbers(dict(key)[name])]
+
+    def _numbers(self, value: Any) -> Iterator[Any]:
+        """Whatever else a bucket function gives is numbered."""
+        if isinstance(value, Opaque | Tensor):
+            raise Untraceable("it holds more than integers")
+        if isinstance(value, Integer):
+            yield value
+        elif hasattr(value, "__iter__") and not isinstance(value, str):
+            yield from (number for item in value for number in self._numbers(item))
+        elif isinstance(number := spell(value), int | float) and number % 1 == 0:
+            yield int(number)
+        else:
+            yield self._labels.setdefault(repr(number), len(self._labels))
+
+    def _trace_key(self, name: str) -> Any:
+        """None where the variant's conditions say all, as for a constexpr or a tensor's dtype."""
+        bucket = self._buckets[name]
+        found: dict[str, Any] = {}
+        try:
+            for call in self._calls:
+                tracer = Tracer(self._signature, call)
+                value = tracer.own_values()[name]
+                if name in call.constants or (
+                    not bucket and (value is None or type(value) is Tensor)
+                ):
+                    found[""] = None
+                    continue
+                program = tracer.trace(
+                    lambda values: list(self._numbers((bucket or _same)(values[name]))), (), "key"
+                )
+                found[to_text(program)] = program
+            if len(found) > 1:
+                raise Untraceable("it is not the same for every kind of call")
+        except Untraceable as reason:
+            self._note(f"its key '{name}' cannot be traced, as {reason}. The bundle ignores it.")
+            return None
+        return next(iter(found.values()))
+
+    def _known_winners(self) -> list[tuple[Winner, str | None]]:
+        """Each with its target. Of two for one key, the first counts: this machine's, or pinned."""
+        title = self._signature.title
+        found = [Winner(title, t.device, t.key, t.config) for t in self._kernel.tunings if t.won]
+        known = {winner.subject: winner for winner in found}
+        known |= {subject: pin for subject, pin in winners.pinned.items() if pin.kernel == title}
+        local = {}
+        for device in {call.device for call in self._calls if call.device.type}:
+            backend = devices.backend(device)
+            local[backend.model(device.number)] = targets.family(backend.target(device.number))
+        ordered = sorted(known.values(), key=lambda w: (w.device not in local, w.subject))
+        return [(w, local.get(w.device) or targets.of_model(w.device)) for w in ordered]
+
+
+def _same(value: Any) -> Any:
+    return value

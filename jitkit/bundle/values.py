@@ -1,0 +1,71 @@
+"""Compile-time values, defaults and constants as a bundle holds them."""
+
+import enum
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from jitkit import dtypes
+from jitkit.arguments import Argument, Call, plain
+from jitkit.bundle.container import Json
+from jitkit.constants import Value, _Array
+from jitkit.errors import ArgumentError
+from jitkit.signature import Signature
+from jitkit.target import Device
+
+Path = tuple[int, ...]
+"""A parameter's index, then an item's at each level of tuple."""
+
+
+def encode(value: Any, name: str) -> Any:
+    """What C has no spelling for goes by its name."""
+    value = plain(value)
+    if isinstance(value, enum.Enum):
+        return value.name or str(value.value)
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, int):
+        return int(value) if -(2**63) <= value < 2**64 else str(value)
+    if isinstance(value, float):
+        return {"bits": struct.unpack("Q", struct.pack("d", value))[0]}
+    if isinstance(value, tuple | list):
+        return [encode(item, name) for item in value]
+    if isinstance(value, Mapping):  # Triton's extern_libs
+        return encode(sorted(value.items()), name)
+    text = dtypes.name_of(value) or getattr(value, "__name__", None) or repr(value)
+    if " at 0x" in text:
+        raise ArgumentError(
+            f"'{name}' is a {type(value).__name__}, which a bundle cannot name. Pass a number, a "
+            "string, a dtype, a function or a tuple of those, or give its class a __repr__."
+        )
+    return text
+
+
+def decode(stored: Any) -> Any:
+    if isinstance(stored, dict):
+        return struct.unpack("d", struct.pack("Q", stored["bits"]))[0]
+    return tuple(map(decode, stored)) if isinstance(stored, list) else stored
+
+
+def encode_constant(device: Device | None, name: str, value: Value) -> Json:
+    if isinstance(value, _Array):
+        return {"device": device, "name": name, "dtype": value.dtype, "data": value.data.hex()}
+    return {"device": device, "name": name, "numbers": encode(value, name)}
+
+
+def decode_constant(stored: Json) -> Any:
+    if "dtype" in stored:
+        return _Array(stored["dtype"], bytes.fromhex(stored["data"]))
+    return decode(stored["numbers"])
+
+
+def walk(signature: Signature, call: Call) -> Iterator[tuple[Path, Argument]]:
+    """Each argument and, after it, its items."""
+
+    def below(path: Path, argument: Argument) -> Iterator[tuple[Path, Argument]]:
+        yield path, argument
+        for position, item in enumerate(argument.items):
+            yield from below((*path, position), item)
+
+    for name, argument in call.arguments.items():
+        yield from below((signature.indices[name],), argument)

@@ -1,0 +1,39 @@
+"""Calls that can be kept: they say all that a compiler asks, and hold nobody's memory."""
+
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any
+
+from jitkit.arguments import Argument, Call, Kind, like
+from jitkit.signature import SETTINGS
+
+
+@dataclass(frozen=True)
+class TensorOutline:
+    type: type
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+def outline(call: Call) -> Call:
+    arguments = {name: _outline(argument) for name, argument in call.arguments.items()}
+    values = {
+        name: arguments[name].value if name in arguments else value
+        for name, value in call.values.items()
+    }
+    settings = {name: value for name, value in call.settings.items() if name in SETTINGS[:4]}
+    return replace(call, values=values, arguments=arguments, settings=settings, checked=False)
+
+
+def _outline(argument: Argument) -> Argument:
+    items, value = tuple(map(_outline, argument.items)), argument.value
+    if argument.kind == Kind.TENSOR:
+        shape = tuple(getattr(value, "shape", ()))
+        value = TensorOutline(type(value), shape, getattr(value, "dtype", None))
+    elif argument.kind == Kind.TUPLE:
+        value = like(value, [item.value for item in items])
+    elif argument.kind == Kind.DESCRIPTOR:
+        value = SimpleNamespace(block_shape=tuple(value.block_shape))
+    elif argument.kind == Kind.RECORD:  # it may be a view of an array
+        value = None
+    return replace(argument, value=value, items=items)
