@@ -1,4 +1,4 @@
-"""Runs a folder's tests in a second pytest process that has the stand-in as its driver.
+"""Runs a folder's tests in a second pytest process that has an environment of its own.
 
 The first process collects as usual, but holds a `RemoteTest` for each test function. The second
 starts with the first such test, and runs whichever it is asked for.
@@ -7,13 +7,14 @@ starts with the first such test, and runs whichever it is asked for.
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import pytest
 
-from standin.build import environment
+from standin import build
 
 CHANNEL = "--standin-channel"
 PATIENCE_SECONDS = 300
@@ -22,8 +23,8 @@ PATIENCE_SECONDS = 300
 class Worker:
     """The first process's handle on the second, which it restarts after a crash or a hang."""
 
-    def __init__(self, folder: Path, root: Path):
-        self.folder, self.root = folder, root
+    def __init__(self, folder: Path, root: Path, environment: Callable[[], dict[str, str]]):
+        self.folder, self.root, self.environment = folder, root, environment
         self.process: subprocess.Popen | None = None
 
     def run(self, node_id: str) -> tuple[str, str]:
@@ -38,7 +39,7 @@ class Worker:
             pass
         self.process.kill()
         output = self.stop()
-        return "failed", f"the process on the stand-in died or hung:\n{output}"
+        return "failed", f"the second process died or hung:\n{output}"
 
     def _start(self) -> None:
         self.channel, theirs = Pipe()
@@ -47,7 +48,7 @@ class Worker:
         command = [sys.executable, "-m", "pytest", str(self.folder), f"--rootdir={self.root}"]
         command += ["-q", "-pno:cacheprovider", f"-p{__name__}", f"{CHANNEL}={theirs.fileno()}"]
         command += [f"--basetemp={self.scratch.name}/tests"]
-        inherited = {k: v for k, v in environment().items() if not k.startswith("PYTEST_")}
+        inherited = {k: v for k, v in self.environment().items() if not k.startswith("PYTEST_")}
         with theirs, self.output.open("w") as output:
             self.process = subprocess.Popen(
                 command, env=inherited, pass_fds=[theirs.fileno()], stdout=output, stderr=output
@@ -82,18 +83,18 @@ class RemoteTest(pytest.Item):
         return self.path, 0, self.name
 
 
-_WORKER = pytest.StashKey[Worker]()
+_WORKERS = pytest.StashKey[dict[Path, Worker]]()
 
 
-def to_remote(node, folder: Path):
+def to_remote(node, folder: Path, environment=build.environment):
     """The stand-in for a collected test function; any other node stays as it is."""
     if not isinstance(node, pytest.Function):
         return node
-    config = node.config
-    if _WORKER not in config.stash:
-        config.stash[_WORKER] = Worker(folder, config.rootpath)
-        config.add_cleanup(config.stash[_WORKER].stop)
-    return RemoteTest.from_parent(node.parent, name=node.name, worker=config.stash[_WORKER])
+    workers = node.config.stash.setdefault(_WORKERS, {})
+    if folder not in workers:
+        workers[folder] = Worker(folder, node.config.rootpath, environment)
+        node.config.add_cleanup(workers[folder].stop)
+    return RemoteTest.from_parent(node.parent, name=node.name, worker=workers[folder])
 
 
 # The rest is the second process's side, loaded there as a plugin.
