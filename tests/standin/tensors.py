@@ -79,7 +79,7 @@ def subclass_on(device_type: int) -> type:
     )
 
     class Elsewhere(torch.Tensor):
-        kept, streams = api, {}  # noqa: RUF012
+        kept, streams = api, {}
         __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(api), _API_NAME, None)
         __torch_function__ = torch._C._disabled_torch_function_impl
 
