@@ -41,6 +41,13 @@ def elementwise(kernel, *tensors):
     return out
 
 
+def flat_bias(x, bias):
+    out, n, inner = torch.empty_like(x), x.numel(), x.stride(-bias.ndim)
+    grid = (triton.cdiv(n, 1024),)
+    launchable(kernels.flat_bias)[grid](x, bias, out, n, inner, len(bias), BLOCK=1024)
+    return out
+
+
 def softmax(x):
     out, (rows, n) = torch.empty_like(x), x.shape
     launchable(kernels.softmax)[(rows,)](x, out, n, BLOCK=triton.next_power_of_2(n))
@@ -116,12 +123,15 @@ def all_cases() -> dict[str, Case]:
     losses = functools.partial(F.cross_entropy, reduction="none")
     gated = functools.partial(elementwise, kernels.gated_residual)
     heads = tuple(torch.randn(1, 8, 1024, 64) for _ in range(3))
+    table = torch.randn(ROWS, 768)
     return {
         "add": Case(functools.partial(elementwise, kernels.add), torch.add, (x, y)),
         **row_cases(1024),
         **row_cases(768),
         "cross-entropy": Case(cross_entropy, losses, (logits, labels)),
         "x * silu(y) + z": Case(gated, lambda x, y, z: x * F.silu(y) + z, (x, y, z)),
+        "flat bias of columns": Case(flat_bias, torch.add, (table, torch.randn(768))),
+        "flat bias of rows": Case(flat_bias, torch.add, (table, torch.randn(ROWS, 1))),
         "matmul fp32": Case(matmul, torch.mm, (a, b)),
         "matmul bf16": Case(matmul, torch_matmul_in_fp32, (a.bfloat16(), b.bfloat16()), 2e-2),
         "attention": Case(attention, F.scaled_dot_product_attention, heads),

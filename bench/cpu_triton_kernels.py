@@ -19,6 +19,13 @@ def gated_residual(x, gate, residual, out, n, BLOCK: tl.constexpr):
 
 
 @triton.jit
+def flat_bias(x, bias, out, n, inner, channels, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    chosen = tl.load(bias + i // inner % channels, i < n)
+    tl.store(out + i, tl.load(x + i, i < n) + chosen, i < n)
+
+
+@triton.jit
 def softmax(x, out, n, BLOCK: tl.constexpr):
     start, i = tl.program_id(0) * n, tl.arange(0, BLOCK)
     row = tl.load(x + start + i, i < n, other=-float("inf"))

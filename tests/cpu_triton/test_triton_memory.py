@@ -248,3 +248,19 @@ def test_descriptors_made_on_the_host():
     x, rows, out = torch.randn(20, 28), torch.randint(20, (8,)).int(), torch.empty(8, 16)
     kernel[(1,)](TensorDescriptor.from_tensor(x, [1, 16]), rows, out)
     assert torch.equal(out, torch.nn.functional.pad(x[rows, 16:], (0, 4)))
+
+
+@jk.kernel
+def channel_bias(x, bias, out, total, n, channels, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    chosen = tl.load(bias + i // n % channels, i < total)
+    tl.store(out + i, tl.load(x + i, i < total) + chosen, i < total)
+
+
+@pytest.mark.parametrize("n", [3, 16, 100, 1000])
+def test_neighbours_that_share_an_address(n):
+    x, bias = torch.randn(2, 5, n), before_a_guard_page(5, torch.float32).normal_()
+    out = torch.empty_like(x)
+    channel_bias[(jk.cdiv(x.numel(), 256),)](x, bias, out, x.numel(), n, 5, 256)
+    assert torch.equal(out, x + bias[:, None])
+    assert "masked.gather" not in channel_bias.compile("cpu", x, x, x, 7, 7, 7, 256).asm["llir"]

@@ -6,11 +6,12 @@ An access takes the first of these ways that its pointers and mask allow:
    straight into it.
 2. Such rows, of which a rectangle is wanted: one call copies it. Of a single row, only the ragged
    end is copied.
-3. Vector by vector: a plain load or store where the lanes are adjacent and all wanted.
+3. Vector by vector: a plain load or store where the lanes are adjacent and all wanted, and one
+   scalar load where they share an address.
 4. Element by element.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
 
 from jitkit import mlir
@@ -18,7 +19,17 @@ from jitkit.cpu.emit import I1, I32, I64, PTR, VOID, Function, Module, Type, Val
 from jitkit.cpu.ttir import index as ix
 from jitkit.cpu.ttir.affine import Analysis, Form
 from jitkit.cpu.ttir.boxes import Box
-from jitkit.cpu.ttir.build import TRUE, all_of, call_shared, either, known, lane_set, negate, repeat
+from jitkit.cpu.ttir.build import (
+    TRUE,
+    all_of,
+    call_shared,
+    compare,
+    either,
+    known,
+    lane_set,
+    negate,
+    repeat,
+)
 from jitkit.cpu.ttir.dtypes import held_as
 from jitkit.cpu.ttir.index import Shape
 from jitkit.cpu.ttir.loans import Addresses, HeadLoan, Loan, RowsLoan
@@ -28,6 +39,8 @@ from jitkit.cpu.ttir.workspace import SCRATCH_BYTES, Buffer, SplitBuffer, in_mem
 
 _MIN_ROW_BITS = 2
 _NOTHING = constant(I64, 0)
+
+Move = Callable[[Point, Value], None]
 
 
 class Rows(NamedTuple):
@@ -214,12 +227,15 @@ class Access:
         def whole(point: Point, address: Value) -> None:
             home.write(f, point.index, load_lanes(f, self.type.times(point.lanes), address))
 
+        def repeated(point: Point, address: Value) -> None:
+            home.write(f, point.index, f.splat(f.load(self.type, address), point.lanes))
+
         def partial(point: Point, wanted: Value) -> None:
             home.write(f, point.index, point.vector(other))
             with f.when(f.compare("ne", wanted, 0)):
                 self._move_lanes(point, wanted, home.address_of(f, point.index), store=False)
 
-        self._each_vector(whole, partial)
+        self._each_vector({size_of(self.type): whole, 0: repeated}, partial)
 
     def _store_vectors(self, value: Tile) -> None:
         f = self.f
@@ -230,36 +246,42 @@ class Access:
                 f.store(point.vector(value), spilled)
                 self._move_lanes(point, wanted, spilled, store=True)
 
-        self._each_vector(lambda point, to: _store_lanes(f, point.vector(value), to), partial)
+        def whole(point: Point, address: Value) -> None:
+            point.looks_ahead = True
+            _store_lanes(f, point.vector(value), address)
 
-    def _each_vector(
-        self, whole: Callable[[Point, Value], None], partial: Callable[[Point, Value], None]
-    ) -> None:
-        """Calls `whole` with the vector's address or addresses, or `partial` with its lane set."""
+        self._each_vector({size_of(self.type): whole}, partial)
+
+    def _each_vector(self, whole: Mapping[int, Move], partial: Move) -> None:
+        """Calls `partial` with a vector's lane set, or one of `whole` with its first address.
+
+        Those go by the distance between lanes. The one for adjacent lanes may get all addresses.
+        """
         f, row_bits = self.f, ix.log2(self.shape[-1])
         lane_width = min(self.cx.lane_width, row_bits if row_bits >= _MIN_ROW_BITS else 3)
         with sweep(f, self.shape, lane_width) as point:
             wanted = lane_set(f, point.vector(self.mask))
             is_unmasked = isinstance(self.mask, Uniform) and self.mask.value == TRUE
             is_full = TRUE if is_unmasked else f.compare("eq", wanted, -1)
-            start, is_adjacent = self._vector_start(point)
+            start, step, is_even = self._vector_start(point, whole)
             taken, otherwise = point.branch(), point.branch()
             either(
                 f,
-                all_of(f, is_full, is_adjacent),
-                lambda: whole(taken, start or self._addresses(taken)),
+                all_of(f, is_full, is_even),
+                lambda: whole[step](taken, start or self._addresses(taken)),
                 lambda: partial(otherwise, wanted),
             )
 
-    def _vector_start(self, point: Point) -> tuple[Value | None, Value]:
-        """The first lane's address and whether the others follow it, unless they never do."""
+    def _vector_start(self, point: Point, steps: Container[int]) -> tuple[Value | None, int, Value]:
+        """The first lane's address, one of `steps`, and whether the lanes are that far apart."""
         f, size = self.f, size_of(self.type)
         form = Analysis(point).form(self.pointers, point.index)
         stride = form and form.even_stride(f, range(ix.log2(point.lanes)))
-        if not form or not stride or known(stride) not in (None, size):
-            return None, TRUE
-        unit = TRUE if known(stride) else f.compare("eq", stride, size)
-        return f.cast("inttoptr", form.base, PTR), all_of(f, form.guard, unit)
+        step = size if not stride or (number := known(stride)) is None else number
+        if not form or not stride or step not in steps:
+            return None, size, TRUE
+        is_even = all_of(f, form.guard, compare(f, "eq", stride, step))
+        return f.cast("inttoptr", form.base, PTR), step, is_even
 
     def _move_lanes(self, point: Point, wanted: Value, vector: Value, *, store: bool) -> None:
         """Moves the wanted lanes between their addresses and the vector at `vector`."""
