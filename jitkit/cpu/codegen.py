@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
+from jitkit.cpu.emit import FEW_PASSES
 from jitkit.cpu.machine import Machine
 
 llvm.initialize_native_target()
@@ -30,8 +31,21 @@ def optimise(llvm_ir: str, target: Any) -> Any:
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(target, tuning)
-    passes.getModulePassManager().run(module, passes)
+    manager = _few_passes() if FEW_PASSES in llvm_ir else passes.getModulePassManager()
+    manager.run(module, passes)
     return module
+
+
+def _few_passes() -> Any:
+    """Takes a fifth of the whole pipeline's time. The code generator does the hoisting."""
+    manager = llvm.create_new_module_pass_manager()
+    manager.add_sroa_pass()
+    manager.add_simplify_cfg_pass()
+    manager.add_instruction_combine_pass()
+    manager.add_simplify_cfg_pass()
+    manager.add_loop_rotate_pass()
+    manager.add_aggressive_dce_pass()
+    return manager
 
 
 def build(llvm_ir: str, machine: Machine) -> bytes:

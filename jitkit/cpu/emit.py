@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 
+FEW_PASSES = "!jitkit.few_passes = !{}"
+"""A line by which a module says that its loops are final and that it has nothing to inline."""
+
 
 class Type(NamedTuple):
     """A scalar, or with `lanes` a vector of them."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from jitkit import mlir
 from jitkit.cpu import abi
-from jitkit.cpu.emit import I32, I64, PTR, VOID, Function, Module, Value
+from jitkit.cpu.emit import FEW_PASSES, I32, I64, PTR, VOID, Function, Module, Value
 from jitkit.cpu.machine import Machine
 from jitkit.cpu.ttir import exact, rules
 from jitkit.cpu.ttir.checking import Checks
@@ -34,6 +34,8 @@ def lower(
     if checks:
         checks.start_kernel(entry)
     _define_entry(entry, program)
+    if not checks and not cx.device_functions:
+        module.globals["passes"] = FEW_PASSES
     return abi.Program(str(module), cx.workspace.size)
 
 
