@@ -12,7 +12,15 @@ from jitkit.errors import CompileError
 
 # Linking to the real ones would ask for this machine's versions of their functions.
 _SYSTEM_LIBRARIES = ("libm.so.6", "libgcc_s.so.1")
-_FLAGS = ("-shared", "-Bsymbolic", "--build-id=none", "--hash-style=gnu", "-s", "-z", "noexecstack")
+_FLAGS = (
+    "-shared",
+    "-Bsymbolic",
+    "--build-id=none",
+    "--hash-style=gnu",
+    "-s",
+    "-znoexecstack",
+    "-znoseparate-code",
+)
 
 # The loader sets the address. A thunk passes on whatever arguments it was given.
 _THUNK = """

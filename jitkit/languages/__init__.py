@@ -39,14 +39,14 @@ class Recipe(Protocol):
     roots: Sequence[Path]
     facts: dict[str, str]
     """What the variant is specialised on, for people to read."""
+    locate: Callable[[str], str]
+    """Rewrites the source positions in a message as the user's own. It is no method, since the
+    launcher keeps it, and a recipe holds its call's tensors."""
 
     def build(self) -> Built: ...
 
     def slots(self, artifact: Artifact) -> tuple[Slot, ...]:
         """Matches the call's arguments to the parameters, or raises if they do not fit."""
-
-    def locate(self, message: str) -> str:
-        """Rewrites the source positions in a message as the user's own."""
 
 
 class Language(Protocol):

@@ -4,12 +4,15 @@ import json
 import struct
 import warnings
 import zlib
+from pathlib import Path
 
 import pytest
 import torch
 from bundle import capi
 
 import jitkit as jk
+
+FORMAT_1 = Path(__file__).with_name("format-1.jitkit")
 
 both_runtimes = pytest.mark.parametrize("load", [jk.load, capi.load], ids=["python", "c"])
 

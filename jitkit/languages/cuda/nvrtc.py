@@ -1,6 +1,7 @@
 """One run of NVRTC."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +75,9 @@ def run(
     headers = list(dict.fromkeys(line.lstrip(" ") for line in lines))
     if not headers:  # NVRTC's own built-in header is always there
         raise CompileError("this NVRTC does not list the headers it reads. Install 12.9 or 13.")
+    # Line information would otherwise make the code depend on the working directory.
+    for label in re.findall(r'^#line 1 "([\w.-]+)"$', source, re.MULTILINE):
+        ptx = re.sub(rf'(?m)^(\s*\.file\s+\d+ ").*/(?={re.escape(label)}")', r"\1", ptx)
     return Output(ptx, cubin, log, lowered, headers)
 
 

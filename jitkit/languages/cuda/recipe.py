@@ -1,7 +1,8 @@
 """One variant of a CUDA C kernel: its whole source, and how a call fills its parameters."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ class CudaRecipe:
         beside = source.path or re.search(r"#\s*include\s*[^<\s]", source.text)
         self.roots: Sequence[Path] = (*([source.folder] if beside else []), *options.include_dirs)
         self.label = re.sub(r"\W", "_", options.entry.partition("<")[0]) + ".cu"
+        self.locate: Callable[[str], str] = functools.partial(source.locate, label=self.label)
         self.facts |= {"block": str(call.block)} if call.block else {}
         self.facts["target"] = target.name
         self.source_key = digest(
@@ -63,9 +65,6 @@ class CudaRecipe:
         from jitkit.languages.cuda import compiler  # loads NVRTC
 
         return compiler.build(self)
-
-    def locate(self, message: str) -> str:
-        return self.source.locate(message, self.label)
 
     def slots(self, artifact: Artifact) -> tuple[Slot, ...]:
         given: list[tuple[Argument, bool]] = []

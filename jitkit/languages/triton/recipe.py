@@ -42,7 +42,7 @@ class TritonRecipe:
         locate: Callable[[str], str],
     ) -> None:
         self._function, self._binding, self._target = function, binding, target
-        self._locate = locate
+        self.locate = locate
         self._scope = Scope(captures)
         source = self._scope.describe([function, binding.constexprs])
         try:
@@ -69,9 +69,6 @@ class TritonRecipe:
         ]
         lines = [internals.first_line(each) for each in self._scope.functions]  # in its debug info
         self.key = hashlib.sha256(repr([self.source_key, specialised, lines]).encode()).hexdigest()
-
-    def locate(self, message: str) -> str:
-        return self._locate(message)
 
     def slots(self, artifact: Artifact) -> tuple[Slot, ...]:
         return self._binding.slots(artifact.params)

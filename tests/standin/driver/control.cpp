@@ -43,6 +43,9 @@ void standin_set_driver_version(int version) { world.driver_version = version; }
 void standin_set_capability(int device, int sm) { device_at(device).capability = sm; }
 void standin_set_duration(double (*duration)(const char*)) { world.duration = duration; }
 
+// Without one, PTX is refused. It gives a cubin, or null if the PTX is not valid for that GPU.
+void standin_set_assembler(const void* (*assemble)(const char*, int)) { world.assemble = assemble; }
+
 // Makes the next call of that entry point fail. False if the error has no such name.
 bool standin_inject(const char* function, const char* error) {
   std::lock_guard guard(world.lock);

@@ -66,6 +66,10 @@ int function_attribute(const Function& function, CUfunction_attribute attribute)
 
 CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
   return entry(__func__, [&] {
+    if (const auto* text = static_cast<const char*>(image); world.assemble && *text != '\x7f') {
+      image = world.assemble(text, current_device().capability);
+      require(image, CUDA_ERROR_INVALID_PTX, "the PTX does not assemble for this device");
+    }
     Module module{&current_device(), read_cubin(image)};
     forbid_during_capture();
     check_runs_on(module.cubin, *module.device);

@@ -173,6 +173,7 @@ struct World {
   std::vector<std::string> binaries;
   std::map<std::string, CUresult> injected;
   double (*duration)(const char* launch) = nullptr;
+  const void* (*assemble)(const char* ptx, int capability) = nullptr;
 };
 extern World& world;
 
