@@ -15,6 +15,7 @@ struct CpuLaunch {
   uint32_t grid[3];
   uint32_t dynamic_shared;       // bytes, at the end of the workspace
   void* grid_barrier = nullptr;  // in a cooperative launch, zeroed memory for cooperative groups
+  const void* sites = nullptr;   // in a checked launch, the table of the kernel that was launched
 };
 
 // Code may read this far past the end of the workspace, and write back what it read.

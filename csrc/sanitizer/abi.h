@@ -44,7 +44,7 @@ struct Pattern {
 
 enum class Space : uint32_t { unknown, null, tensor, variable, constant, shared, reserved, local };
 
-enum Order : uint32_t { kRelease = 1, kAcquire = 2, kAcrossBlocks = 4 };
+enum Order : uint32_t { kRelease = 1, kAcquire = 2, kAcrossBlocks = 4, kWithinBlock = 8 };
 
 template <class Visit>
 void each_bit(uint32_t bits, Visit visit) {
@@ -56,11 +56,10 @@ void each_bit(uint32_t bits, Visit visit) {
 // Those with a result return nonzero after a failure, and the caller then returns.
 extern "C" {
 
-// These start each call of the entry. `grain` is the narrowest access to shared memory. Only
-// CUDA C has threads, arrays and shared memory.
+// These start each call of the entry. `row` is the lanes that a row of the block takes, and
+// `grain` the narrowest access to shared memory. Triton has no rows, arrays or shared memory.
 int32_t jitkit_check_kernel(const jitkit::CpuLaunch*, const jitkit::sanitizer::Site* sites,
-                            uint32_t has_threads, char* shared, uint32_t static_shared,
-                            uint32_t grain);
+                            uint32_t row, char* shared, uint32_t static_shared, uint32_t grain);
 int32_t jitkit_check_array(const jitkit::CpuLaunch*, uint32_t origin, const char* name,
                            jitkit::sanitizer::Space space, int64_t start, int64_t size);
 
@@ -93,5 +92,6 @@ int32_t jitkit_check_await(const jitkit::CpuLaunch*, uint32_t site, uint32_t war
 int32_t jitkit_check_meet(const jitkit::CpuLaunch*, uint32_t site, uint32_t warp, uint32_t lanes,
                           uint32_t join, uint32_t present, const uint32_t* members,
                           const uint32_t* sources);
+void jitkit_check_in_step(const jitkit::CpuLaunch*, uint32_t warp);  // a meeting of all its lanes
 int32_t jitkit_check_join(const jitkit::CpuLaunch*, uint32_t join, uint32_t warp, uint32_t lanes);
 }

@@ -40,15 +40,15 @@ Checker::Checker(const cpu::Run& run, CheckedLaunch& checked, void* workspace)
   all_shared_.space = Space::shared;
 }
 
-void Checker::start_kernel(const Site* sites, bool has_threads, char* shared,
-                           uint32_t static_shared, uint32_t grain) {
-  scene_.sites = sites;
-  scene_.has_threads = has_threads;
-  if (has_threads) scene_.threads = checked.launch.block;
+void Checker::start_kernel(const Site* table, uint32_t row, char* shared, uint32_t static_shared,
+                           uint32_t grain) {
+  sites = scene_.sites = table;
+  scene_.row = row;
+  scene_.threads = checked.launch.block;
   if (!shared) return;
   shared_start_ = uintptr_t(shared);
   all_shared_.run_size = static_shared + dynamic_shared;
-  shared_ = &SharedMemory::prepared(sites, shared, all_shared_.run_size, grain);
+  shared_ = &SharedMemory::prepared(table, shared, all_shared_.run_size, grain);
 }
 
 void Checker::add_array(uint32_t origin, const char* name, Space space, int64_t start,
@@ -65,15 +65,16 @@ void Checker::add_array(uint32_t origin, const char* name, Space space, int64_t 
 void Checker::start_block(Dim3 block) {
   scene_.block = block;
   writes_.start((uint64_t{block.z} * grid[1] + block.y) * grid[0] + block.x);
-  if (!scene_.has_threads) return;
+  if (!scene_.has_threads()) return;
   if (shared_) shared_->start_block();
   meetings.start_block(shared_);
   if (!stored_pointers.empty()) stored_pointers.clear();
 }
 
 void Checker::order(uint32_t warp, uint32_t order) {
-  if (shared_ && order & kRelease) shared_->ordering.release(warp, Ordering::kFlags);
-  if (shared_ && order & kAcquire) shared_->ordering.acquire(warp, Ordering::kFlags);
+  const bool within_block = shared_ && order & kWithinBlock;
+  if (within_block && order & kRelease) shared_->ordering.release(warp, Ordering::kFlags);
+  if (within_block && order & kAcquire) shared_->ordering.acquire(warp, Ordering::kFlags);
   if (order & kAcrossBlocks && order & kRelease) writes_.release();
   if (order & kAcrossBlocks && order & kAcquire) writes_.acquire();
 }
@@ -95,7 +96,7 @@ inline Checker::Target Checker::locate(const Site& site, uint64_t tagged) {
   } else if (is_shared) {
     address -= shared_start_;
   }
-  return {region, address, top >= kWrapped};
+  return {region, address, top >= kWrapped && (top & 1 || top == kWrapped)};
 }
 
 // Whether this is in the worker's shared or local memory.

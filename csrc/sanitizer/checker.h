@@ -32,7 +32,7 @@ class Checker : public cpu::Run {
  public:
   Checker(const cpu::Run& run, CheckedLaunch& checked, void* workspace);
 
-  void start_kernel(const Site* sites, bool has_threads, char* shared, uint32_t static_shared,
+  void start_kernel(const Site* sites, uint32_t row, char* shared, uint32_t static_shared,
                     uint32_t grain);
   void add_array(uint32_t origin, const char* name, Space space, int64_t start, int64_t size);
   void start_block(Dim3 block);

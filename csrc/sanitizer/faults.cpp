@@ -31,7 +31,7 @@ void Checker::check_lane(uint32_t number, uint32_t thread, Target& target) {
     const bool is_dynamic = region.space == Space::shared && region.run_size == dynamic_shared &&
                             region.start + region.run_size == all_shared_.run_size;
     refuse("an out-of-bounds ", region.bounds(target.address), ". Check the index and its ",
-           scene_.has_threads ? "guard" : "mask", is_dynamic ? ", and shared=." : ".");
+           scene_.has_threads() ? "guard" : "mask", is_dynamic ? ", and shared=." : ".");
   }
   if (target.address & (site.alignment - 1)) {
     refuse("a misaligned ", "Its address must be a multiple of ", site.alignment,
@@ -80,11 +80,11 @@ void Checker::report(Visit visit, const Hazard& hazard, const Region* region) {
                   "Nothing has written there. Write it first, and put a barrier between the two.");
   }
   const Touch other = *hazard.other;
+  const bool is_one_warp = other.thread / kLanes == visit.warp && scene_.row == scene_.threads.x;
   scene_.report(visit.site, thread, "a race on a " + access, "It was ",
                 hazard.other_wrote ? "written" : "read", " by ", scene_.thread_named(other.thread),
                 ", at ", scene_.sites[other.site].place, ", and nothing orders the two. Put ",
-                other.thread / kLanes == visit.warp ? "__syncwarp() or " : "",
-                "__syncthreads() between them.");
+                is_one_warp ? "__syncwarp() or " : "", "__syncthreads() between them.");
 }
 
 }  // namespace jitkit::sanitizer

@@ -15,15 +15,27 @@ constexpr char kMaskAdvice[] = "Call it with all the lanes in its mask, or narro
 void Meetings::start_block(SharedMemory* shared) {
   shared_ = shared;
   if (!std::exchange(is_used_, false)) return;
-  const uint32_t threads = scene_.threads.volume();
-  warp_count_ = (threads + kLanes - 1) / kLanes;
+  if (!warp_count_) find_lanes();
   for (uint32_t index = 0; index < warp_count_; ++index) {
-    warps_[index] = {};
-    warps_[index].existing = ~0u >> (kLanes - std::min(kLanes, threads - index * kLanes));
+    const uint32_t existing = warps_[index].existing;
+    (warps_[index] = {}).existing = existing;
   }
   std::fill(std::begin(barriers_), std::end(barriers_), Barrier{});
   first_at_barrier_.reset();
   passed_.clear();
+}
+
+void Meetings::find_lanes() {
+  const uint32_t lanes = scene_.row * scene_.threads.y * scene_.threads.z;
+  warp_count_ = (lanes + kLanes - 1) / kLanes;
+  for (uint32_t index = 0; index < warp_count_; ++index) {
+    warps_[index].existing = ~0u >> (kLanes - std::min(kLanes, lanes - index * kLanes));
+  }
+  for (uint32_t start = 0; start < lanes; start += scene_.row) {
+    for (uint32_t idle = start + scene_.threads.x; idle < start + scene_.row; ++idle) {
+      warps_[idle / kLanes].existing &= ~(1u << idle % kLanes);
+    }
+  }
 }
 
 void Meetings::arrive(Visit visit, uint32_t number, uint32_t threads) {
@@ -68,7 +80,14 @@ void Meetings::depart(Visit visit, uint32_t join) {
                   "It names ", barrier.threads, " threads, but only ",
                   counted(barrier.warps, "warp"), " came. Correct the count.");
   }
-  if (shared_) shared_->ordering.acquire(visit.warp, warp.barrier);
+  // All learn now, before any of them comes back to this barrier with more to tell.
+  for (uint32_t index = 0; index < warp_count_; ++index) {
+    Warp& other = warps_[index];
+    const bool is_along = other.barrier == warp.barrier && other.phase == warp.phase;
+    if (index != visit.warp && !(other.at_barrier && is_along)) continue;
+    other.at_barrier = 0;
+    if (shared_) shared_->ordering.acquire(index, warp.barrier);
+  }
 }
 
 void Meetings::complete(uint32_t site, uint32_t join) {
@@ -92,8 +111,6 @@ void Meetings::meet(Visit visit, uint32_t join, uint32_t present, const uint32_t
   Warp& warp = warps_[visit.warp];
   warp.at_function &= ~visit.lanes;
   expect_none_absent(visit.warp, visit.lanes);
-  if (!members) return shared_ ? shared_->ordering.sync_warp(visit.warp) : void();
-
   uint32_t met = 0;
   each_bit(visit.lanes, [&](uint32_t lane) {
     const uint32_t named = members[lane] & warp.existing, thread = visit.warp * kLanes + lane;
@@ -109,12 +126,16 @@ void Meetings::meet(Visit visit, uint32_t join, uint32_t present, const uint32_t
     if (met >> lane & 1) return;
     met |= named;
     note_absent({visit.site, visit.warp, named & ~present}, join);
-    if (shared_ && (named & present) == warp.existing) {
-      shared_->ordering.sync_warp(visit.warp);
+    if ((named & present) == warp.existing) {
+      keep_step(visit.warp);
     } else if (shared_) {
       shared_->ordering.sync_lanes(visit.warp, named & present);
     }
   });
+}
+
+void Meetings::keep_step(uint32_t warp) {
+  if (shared_) shared_->ordering.sync_warp(warp);
 }
 
 void Meetings::note_absent(Visit absent, uint32_t join) {

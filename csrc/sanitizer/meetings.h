@@ -22,6 +22,7 @@ class Meetings {
   void await(Visit visit);
   void meet(Visit visit, uint32_t join, uint32_t present, const uint32_t* members,
             const uint32_t* sources);
+  void keep_step(uint32_t warp);
   void pass(uint32_t join, uint32_t warp, uint32_t lanes);
 
   void report_deadlock() const;
@@ -37,6 +38,7 @@ class Meetings {
     uint32_t absent, missed_site, missed_join;  // at its latest meeting that lacked any lane
   };
 
+  void find_lanes();
   void complete(uint32_t site, uint32_t join);
   void note_absent(Visit absent, uint32_t join);
   void expect_none_absent(uint32_t warp, uint32_t lanes) const;

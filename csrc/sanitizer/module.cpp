@@ -42,17 +42,21 @@ PyObject* helpers(PyObject*, PyObject*) {
 
 PyObject* watch_heap(PyObject*, PyObject* address) {
   return guarded([&] {
-    sanitizer::watch_heap(reinterpret_cast<sanitizer::Classifier>(to_integer(address)));
-    return none();
+    const auto classify = reinterpret_cast<sanitizer::Classifier>(to_integer(address));
+    return Ref::own(PyLong_FromVoidPtr(reinterpret_cast<void*>(sanitizer::watch_heap(classify))));
   });
 }
 
+PyObject* is_freed(PyObject*, PyObject* args) {
+  unsigned long long address, size;
+  if (!PyArg_ParseTuple(args, "KK", &address, &size)) return nullptr;
+  return PyBool_FromLong(sanitizer::liveness(address, size) == sanitizer::Liveness::dead);
+}
+
 PyMethodDef functions[] = {
-    {"wrap", wrap, METH_VARARGS, nullptr},
-    {"entry", entry, METH_NOARGS, nullptr},
-    {"helpers", helpers, METH_NOARGS, nullptr},
-    {"watch_heap", watch_heap, METH_O, nullptr},
-    {},
+    {"wrap", wrap, METH_VARARGS, nullptr},         {"entry", entry, METH_NOARGS, nullptr},
+    {"helpers", helpers, METH_NOARGS, nullptr},    {"watch_heap", watch_heap, METH_O, nullptr},
+    {"is_freed", is_freed, METH_VARARGS, nullptr}, {},
 };
 
 PyModuleDef definition{

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <memory>
 
@@ -124,7 +125,7 @@ std::string Region::bounds(int64_t address) const {
               in_gap ? ", so this reaches a gap between its elements" : "");
 }
 
-void watch_heap(Classifier classify) { classifier = classify; }
+Classifier watch_heap(Classifier classify) { return classifier.exchange(classify); }
 
 Liveness liveness(uintptr_t address, uint64_t bytes) {
   const Classifier classify = classifier;

@@ -58,7 +58,7 @@ struct Region {
 // A device's allocator may tell which of its addresses are in use.
 enum class Liveness : int32_t { foreign, live, dead };
 using Classifier = Liveness (*)(uintptr_t address, uint64_t bytes);
-void watch_heap(Classifier classify);
+Classifier watch_heap(Classifier classify);  // returns the one before
 Liveness liveness(uintptr_t address, uint64_t bytes);
 
 class MappedPages {

@@ -76,7 +76,7 @@ std::map<std::string, void*> helpers() {
       JITKIT_HELPER(access),   JITKIT_HELPER(is_readable), JITKIT_HELPER(order),
       JITKIT_HELPER(remember), JITKIT_HELPER(recall),      JITKIT_HELPER(arrive),
       JITKIT_HELPER(depart),   JITKIT_HELPER(await),       JITKIT_HELPER(meet),
-      JITKIT_HELPER(join),
+      JITKIT_HELPER(in_step),  JITKIT_HELPER(join),
   };
 }
 
@@ -85,10 +85,10 @@ std::map<std::string, void*> helpers() {
 using namespace jitkit;
 using namespace jitkit::sanitizer;
 
-int32_t jitkit_check_kernel(const CpuLaunch* launch, const Site* sites, uint32_t has_threads,
-                            char* shared, uint32_t static_shared, uint32_t grain) {
+int32_t jitkit_check_kernel(const CpuLaunch* launch, const Site* sites, uint32_t row, char* shared,
+                            uint32_t static_shared, uint32_t grain) {
   return attempt(launch, [&](Checker& checker) {
-    checker.start_kernel(sites, has_threads, shared, static_shared, grain);
+    checker.start_kernel(sites, row, shared, static_shared, grain);
   });
 }
 
@@ -163,6 +163,10 @@ int32_t jitkit_check_meet(const CpuLaunch* launch, uint32_t site, uint32_t warp,
   return attempt(launch, [&](Checker& checker) {
     checker.meetings.meet({site, warp, lanes}, join, present, members, sources);
   });
+}
+
+void jitkit_check_in_step(const CpuLaunch* launch, uint32_t warp) {
+  checker_of(launch).meetings.keep_step(warp);
 }
 
 int32_t jitkit_check_join(const CpuLaunch* launch, uint32_t join, uint32_t warp, uint32_t lanes) {

@@ -29,22 +29,23 @@ inline Dim3 coordinates(uint64_t number, Dim3 size) {
 
 // The block or program that a worker is running.
 struct Scene {
+  bool has_threads() const { return row; }
   std::string block_named(Dim3 which) const {
-    return text(has_threads ? "block " : "program ", which);
+    return text(has_threads() ? "block " : "program ", which);
   }
   std::string thread_named(uint32_t thread) const {
-    return text("thread ", coordinates(thread, threads));
+    return text("thread ", coordinates(thread, {row, threads.y, threads.z}));
   }
 
   template <class... Parts>
   [[noreturn]] void report(uint32_t site, uint32_t thread, const std::string& fault,
                            const Parts&... explanation) const {
     fail(Fault::sanitizer, sites[site].place, ": ", fault, " in ", block_named(block),
-         has_threads ? ", " + thread_named(thread) : "", ". ", explanation...);
+         has_threads() ? ", " + thread_named(thread) : "", ". ", explanation...);
   }
 
   const Site* sites = nullptr;
-  bool has_threads = false;
+  uint32_t row = 0;  // in lanes, of which the last few may be idle
   Dim3 threads{1, 1, 1}, block{};
 };
 

@@ -12,6 +12,7 @@ STOP_OFFSET = 16
 GRID_OFFSET = 24
 DYNAMIC_SHARED_OFFSET = 36
 GRID_BARRIER_OFFSET = 40
+SITES_OFFSET = 48
 
 # Byte offsets into CpuTurn, which starts a schedule.
 TURN_WARP_OFFSET = 0

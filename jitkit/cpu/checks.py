@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 from jitkit.cpu.emit import I32, PTR, VOID, Function, Module, Value, constant
 
-LANES = 32
+LANES = MOST_WARPS = 32
 ADDRESS_BITS = 52
 WRAPPED = 1 << 63
 MOST_ORIGINS = 1023
 ANY_ORIGIN, NO_ORIGIN = -1, -2
 
 NULL = Value(PTR, "null")
+SITES = Value(PTR, "@checked.sites")
 
-_SITES = "@checked.sites"
 _SITE = "{ptr, i32, i32, i32, i32, i32, i32}"
 
 
@@ -32,6 +32,7 @@ class Order(enum.IntFlag):
     RELEASE = 1
     ACQUIRE = 2
     ACROSS_BLOCKS = 4
+    WITHIN_BLOCK = 8
 
 
 class Space(enum.IntEnum):
@@ -57,7 +58,7 @@ class Runtime:
 
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._sites: list[str] = []
+        self._sites: dict[str, int] = {}
         self._patterns: dict[tuple[int, ...], Value] = {}
         self._string = functools.cache(module.string)
 
@@ -75,8 +76,8 @@ class Runtime:
         origin = origin if origin < MOST_ORIGINS else NO_ORIGIN
         numbers = origin, flags, width, alignment or width, element or width, used
         fields = [self._string(place), *(constant(I32, number) for number in numbers)]
-        self._sites.append(f"{_SITE} {{{', '.join(map(str, fields))}}}")
-        return len(self._sites) - 1
+        site = f"{_SITE} {{{', '.join(map(str, fields))}}}"
+        return self._sites.setdefault(site, len(self._sites))
 
     def pattern(self, groups: int, offsets: Sequence[int]) -> Value:
         padded = [*offsets, *[0] * (LANES - len(offsets))]
@@ -91,8 +92,8 @@ class Runtime:
     def start(self, entry: Function, *details: Value | int) -> None:
         """Begins the entry, once every site is known."""
         data = f"[{len(self._sites)} x {_SITE}] [{', '.join(self._sites)}]"
-        self._module.globals[_SITES] = f"{_SITES} = private constant {data}"
-        self.require(entry, "kernel", entry.params[0], Value(PTR, _SITES), *details)
+        self._module.globals[SITES.ref] = f"{SITES.ref} = private constant {data}"
+        self.require(entry, "kernel", entry.params[0], SITES, *details)
 
     def tell(self, f: Function, name: str, *arguments: Value | int) -> None:
         f.call(VOID, f"jitkit_check_{name}", *_values(arguments))

@@ -25,7 +25,7 @@ def test_wmma(device, element, stored, total, m, n, k, a_order, b_order):
         __shared__ alignas(32) {stored} a[1024], b[1024];
         __shared__ alignas(32) {total} c[1024], d[1024];
         for (int i = threadIdx.x; i < 1024; i += 32) {{
-            a[i] = x[i], b[i] = x[1024 + i], c[i] = x[2048 + i];
+            a[i] = x[i], b[i] = x[1024 + i], c[i] = x[2048 + i], d[i] = 0;
         }}
         __syncwarp();
         fragment<matrix_a, {m}, {n}, {k}, {element}, {a_order}_major> a_part;

@@ -2,6 +2,8 @@
 
 parser -> calls (words, inlining, recursion) -> flow (blocks) -> divergence (shapes, masks, parks)
        -> control (blocks) -> rules (instructions) -> entry (warps and blocks)
+
+For the sanitizer, `checking` adds instructions to each routine before it is inlined.
 """
 
 from jitkit.cpu.ptx.lowering import DeviceFunction, lower

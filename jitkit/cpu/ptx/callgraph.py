@@ -31,7 +31,7 @@ class CallGraph:
         if name := callee(call):
             return [name] if self.is_function(name) else []
         signature = _words(call.outputs), _words(call.inputs[1:])
-        routines = map(self._routine, self._pointed_to)
+        routines = map(self._routine, self.pointed_to)
         return [r.name for r in routines if (_words(r.results), _words(r.params)) == signature]
 
     def waits(self, name: str) -> bool:
@@ -54,7 +54,7 @@ class CallGraph:
         return int.from_bytes(digest.digest()[:7])
 
     @functools.cached_property
-    def _pointed_to(self) -> list[str]:
+    def pointed_to(self) -> list[str]:
         """By any kernel. A list follows the name wherever a function is declared or called."""
         tokens = self._unit.tokens
         names = (

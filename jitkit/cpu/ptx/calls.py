@@ -6,6 +6,8 @@ another thread becomes part of it: inlined, or through `recursion`. A call by po
 for each such function that it may reach.
 """
 
+from typing import TYPE_CHECKING
+
 from jitkit.cpu.ptx.callgraph import CallGraph
 from jitkit.cpu.ptx.interleaving import interleave_locals
 from jitkit.cpu.ptx.parser import Unit
@@ -25,16 +27,19 @@ from jitkit.cpu.ptx.syntax import (
     callee,
 )
 
+if TYPE_CHECKING:
+    from jitkit.cpu.ptx.checking import KernelChecks
+
 
 class Preparer:
-    def __init__(self, unit: Unit) -> None:
-        self._unit, self.graph = unit, CallGraph(unit)
+    def __init__(self, unit: Unit, checks: "KernelChecks | None" = None) -> None:
+        self._unit, self.graph, self._checks = unit, CallGraph(unit), checks
 
     def kernel(self, name: str) -> Body:
         routine = self._unit.routine(name)
         params = [param for param in routine.params if isinstance(param, Variable)]
-        statements = interleave_locals(_Words(params).rewrite(routine.body))
-        body = Body([], [], self._inline(statements), params, is_kernel=True)
+        body = Body([], [], _Words(params).rewrite(routine.body), params, is_kernel=True)
+        body.statements = self._inline(interleave_locals(self._checked(body, name).statements))
         Recursion(self._subroutine).fold(body)
         return body
 
@@ -53,7 +58,13 @@ class Preparer:
     def _in_words(self, name: str) -> Body:
         routine, words = self._unit.routine(name), _Words([])
         results, params = words.flatten(routine.results), words.flatten(routine.params)
-        return Body(results, params, words.rewrite(routine.body), [], is_kernel=False)
+        body = Body(results, params, words.rewrite(routine.body), [], is_kernel=False)
+        return self._checked(body, name)
+
+    def _checked(self, body: Body, name: str) -> Body:
+        if self._checks:
+            self._checks.add_to(body, name, self.graph)
+        return body
 
     def _inline(self, statements: list[Statement]) -> list[Statement]:
         """The calls that are left to functions that wait are direct, unguarded and recursive."""

@@ -47,6 +47,9 @@ class Entry:
         self._fn = symbols.module.function(abi.ENTRY, VOID, [PTR, PTR, I64, I64], exported=True)
         self._launch, self._workspace, self._first, self._last = self._fn.params
         self._floor = stack_floor(self._fn)
+        if symbols.checks:
+            shared = self._fn.offset(self._workspace, self._shared_offset)
+            symbols.checks.start_kernel(self._fn, symbols, shared)
 
     def lower(self, *, by_rows: bool) -> None:
         """With `by_rows`, each warp runs in many blocks before the next, so rows are read along."""
@@ -71,6 +74,8 @@ class Entry:
         symbols = self._symbols
         if not self._parking.pauses or symbols.has_dynamic_shared or symbols.uses(RESERVED_SHARED):
             return 1
+        if symbols.checks:  # which follow one block at a time
+            return 1
         size = symbols.warps * self._frame_size + symbols.static_shared
         return max(1, min(_WARPS_IN_A_BATCH // symbols.warps, _BYTES_IN_A_BATCH // size))
 
@@ -83,6 +88,8 @@ class Entry:
 
     def _run_block(self, block: _Resident) -> None:
         self._clear_reserved(block)
+        if checks := self._symbols.checks:
+            checks.runtime.tell(self._fn, "block", self._launch, *block.context.block)
         if self._parking.needs_scheduler:
             self._run_scheduled(block)
         elif self._parking.points:

@@ -32,10 +32,18 @@ _UNALIASED = Type("ptr noalias")
 
 
 def lower(
-    ptx: str, entry: str, block: Dimensions, constants: Sequence[str], machine: Machine
+    ptx: str,
+    entry: str,
+    block: Dimensions,
+    constants: Sequence[str],
+    machine: Machine,
+    checked_params: Sequence[bool] | None = None,
 ) -> abi.Program:
-    """The `.const` variable `constants[i]` is read from `launch->constants[i]`."""
-    plan = _plan_kernel(Unit(ptx), entry, block, constants, may_pad=True)
+    """The `.const` variable `constants[i]` is read from `launch->constants[i]`.
+
+    The sanitizer's checks are added if `checked_params` says which parameters are pointers.
+    """
+    plan = _plan_kernel(Unit(ptx), entry, block, constants, checked_params, may_pad=True)
     body, symbols, module = plan.body, plan.symbols, plan.symbols.module
     kernel = module.function("kernel", VOID, [*CONTEXT_TYPES, I32, _UNALIASED, PTR, I32])
     # Inside the entry's loops, LLVM's time on a long kernel would grow quadratically.
@@ -86,26 +94,40 @@ class DeviceFunction:
 
 
 def _plan_kernel(
-    unit: Unit, entry: str, block: Dimensions, constants: Sequence[str], *, may_pad: bool
+    unit: Unit,
+    entry: str,
+    block: Dimensions,
+    constants: Sequence[str],
+    checked_params: Sequence[bool] | None,
+    *,
+    may_pad: bool,
 ) -> Plan:
-    body = Preparer(unit).kernel(entry)
+    module, checks = Module(), None
+    if checked_params is not None:
+        from jitkit.cpu.ptx.checking import KernelChecks
+
+        checks = KernelChecks(module, checked_params)
+    body = Preparer(unit, checks).kernel(entry)
     instructions = (item for item in body.statements if isinstance(item, Instruction))
     layout = threads.padded(block, instructions) if may_pad else threads.dense(block)
-    plan = _plan(body, Symbols(unit, Module(), body, layout, constants))
-    if layout.is_padded and needs_scheduler(plan):
-        return _plan_kernel(unit, entry, block, constants, may_pad=False)
+    plan = _plan(body, Symbols(unit, module, body, layout, constants, checks))
+    if layout.is_padded and (needs_scheduler(plan) or (checks and not checks.can_follow(layout))):
+        return _plan_kernel(unit, entry, block, constants, checked_params, may_pad=False)
     return plan
 
 
 def _plan(body: Body, symbols: Symbols) -> Plan:
-    plan = Plan(body, flow.build(body.statements, body.results), symbols)
+    blocks = flow.build(body.statements, body.results)
+    if symbols.checks and body.is_kernel:
+        symbols.checks.mark_joins(blocks)
+    plan = Plan(body, blocks, symbols)
     return regroup(plan if len(body.statements) > _VERY_LONG else separate_exits(plan))
 
 
 def _only_streams(plan: Plan) -> bool:
     """Whether warps are independent, and each makes a few accesses along rows."""
     symbols = plan.symbols
-    if symbols.static_shared or symbols.has_dynamic_shared:
+    if symbols.static_shared or symbols.has_dynamic_shared or symbols.checks:
         return False
     if any(block.loop or facts.parks for block, facts in plan.facts.items()):
         return False

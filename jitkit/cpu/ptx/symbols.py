@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from jitkit.cpu.emit import I32, PTR, Module, Value, constant
 from jitkit.cpu.ptx import shapes, syntax
@@ -23,6 +24,9 @@ from jitkit.cpu.ptx.syntax import (
     bits_of,
 )
 from jitkit.cpu.ptx.threads import AXES, Threads, dense
+
+if TYPE_CHECKING:
+    from jitkit.cpu.ptx.checking import KernelChecks
 
 
 def encode(number: Immediate, type: str) -> int:
@@ -59,7 +63,9 @@ class Symbols:
         root: Body,
         threads: Threads | None,
         constants: Sequence[str] = (),
+        checks: "KernelChecks | None" = None,
     ) -> None:
+        self.checks = checks
         self.unit, self.module, self.constants = unit, module, constants
         self.block = threads.block if threads else None
         self.threads = threads or dense((WARP, 1, 1))
@@ -69,7 +75,7 @@ class Symbols:
         self.subroutines: dict[Hashable, str] = {}
         """The names of the shared pieces of code that rules have defined so far."""
         self._prefix = f"ptx{len(module.functions)}."
-        self._preparer = Preparer(unit)
+        self._preparer = Preparer(unit, checks)
         self.calls = self._preparer.graph
         self._tables: dict[tuple[int, ...], str] = {}
         self._variables: dict[Variable, None] = {}

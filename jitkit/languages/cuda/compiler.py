@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from jitkit.artifact import Artifact, Needs, pack_asm
+from jitkit.artifact import Artifact, Encoding, Needs, pack_asm
 from jitkit.errors import CompileError, UnsupportedError
 from jitkit.languages import Built
 from jitkit.languages.cuda import (
@@ -167,8 +167,10 @@ def _for_cpu(recipe: CudaRecipe, artifact: Artifact, text: str) -> Artifact:
     assert recipe.block
     constants = [symbol.linkage for symbol in artifact.used_constants]
     machine = on_cpu.machine_for(recipe.target)
+    pointers = [param.encoding == Encoding.POINTER for param in artifact.params]
+    checked = pointers if recipe.target.checked else None
     try:
-        program = ptx.lower(text, artifact.entry, recipe.block, constants, machine)
+        program = ptx.lower(text, artifact.entry, recipe.block, constants, machine, checked)
     except UnsupportedError as error:
         raise UnsupportedError(recipe.locate(str(error))) from None
     return on_cpu.finish(artifact, program, recipe.target)

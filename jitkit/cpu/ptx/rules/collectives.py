@@ -31,7 +31,11 @@ def _offers(op: Op, type: str) -> tuple[Value, Value]:
         return op.get(0, type), warp.mask
     offers = fn.load(PTR, fn.offset(warp.context.workspace, abi.TURN_OFFERS_OFFSET))
     values = lanes.resize(fn, fn.load(I64.times(WARP), offers), lanes.llvm_type(type).bits)
-    return values, _turn_field(op, abi.TURN_PEERS_OFFSET)
+    return values, present_lanes(op)
+
+
+def present_lanes(op: Op) -> Value:
+    return _turn_field(op, abi.TURN_PEERS_OFFSET) if op.warp.met_in_scheduler else op.warp.mask
 
 
 def _members(op: Op, present: Value) -> Value:
@@ -97,7 +101,7 @@ def _vote(op: Op) -> Result:
 
 
 def _known_source(op: Op, lane: int, distance: int, control: int) -> int | None:
-    """`_shuffle_sources` at compile time, which spares LLVM from folding 32 moves into one."""
+    """`shuffle_sources` at compile time, which spares LLVM from folding 32 moves into one."""
     distance, segment = distance & 31, control >> 8 & 31
     bound = lane & segment | control & 31 & ~segment
     if op.has("up"):
@@ -107,7 +111,7 @@ def _known_source(op: Op, lane: int, distance: int, control: int) -> int | None:
     return source if source <= bound else None
 
 
-def _shuffle_sources(op: Op) -> tuple[Value, Value]:
+def shuffle_sources(op: Op) -> tuple[Value, Value]:
     """The lane that each lane reads, and whether that lay within its segment."""
     fn, lane = op.fn, lanes.INDICES
     distance, control = fn.binary("and", op.get(1), 31), op.get(2)
@@ -140,7 +144,7 @@ def _shuffle(op: Op) -> Result:
         known = [_known_source(op, *pick) for pick in picks]
         fixed = [lane if source is None else source for lane, source in enumerate(known)]
         return [lanes.shuffle(fn, [values], fixed), vector(I1, [x is not None for x in known])]
-    sources, is_valid = _shuffle_sources(op)
+    sources, is_valid = shuffle_sources(op)
     offered, wanted = lanes.Array.of(fn, values), lanes.Array.of(fn, lanes.freeze(fn, sources))
     taken = lanes.Array(fn, I32)
     with fn.loop(constant(I32, 0), WARP) as index:

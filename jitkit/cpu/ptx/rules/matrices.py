@@ -16,7 +16,7 @@ from jitkit.cpu.ptx.access import Access
 from jitkit.cpu.ptx.rules import bits, integers, numbers
 from jitkit.cpu.ptx.rules.functions import passing, read_slot, write_slot
 from jitkit.cpu.ptx.rules.table import Lowering, Op, Result, effect
-from jitkit.cpu.ptx.syntax import WARP, Immediate, Register, bits_of
+from jitkit.cpu.ptx.syntax import WARP, Immediate, Instruction, Opcode, Operand, Register, bits_of
 from jitkit.cpu.ptx.warp import Warp, unlikely
 
 _TYPES = "f16 bf16 tf32 f32 f64 s8 u8 s4 u4 b1 s32"
@@ -59,7 +59,7 @@ class Fragment(NamedTuple):
         return unit * self.run + within, row % 8 * 4 + runs % 4
 
 
-def _fragment(op: Op, role: str, type: str) -> Fragment:
+def _fragment(op: Op | Instruction, role: str, type: str) -> Fragment:
     shape = re.search(r"\.m(\d+)n(\d+)k(\d+)", op.opcode.text)
     if shape is None:
         raise ValueError("it names no shape")
@@ -198,10 +198,24 @@ def _load(op: Op, addresses: Value, width: int) -> Value:
     return value if isinstance(value, Value) else value.vector(op.fn)
 
 
+def _lies_along_rows(opcode: Opcode, role: str) -> bool:
+    return opcode.has("col" if role == "b" else "row")
+
+
+def tile_in_memory(access: Instruction) -> tuple[int, int, Operand]:
+    """For a load or store by wmma: the lines of its tile, their length and their stride."""
+    opcode = access.opcode
+    role = opcode.choice("a", "b", "d") or "c"
+    fragment = _fragment(access, role, opcode.types[-1])
+    lines, length = fragment[:2] if _lies_along_rows(opcode, role) else fragment[1::-1]
+    stride, *_ = *access.inputs[1 + fragment.registers * (role == "d") :], Immediate(length)
+    return lines, length, stride
+
+
 def _tile_addresses(op: Op, role: str, stride_index: int) -> tuple[int, list[list[Value]]]:
     """The bits in a piece, and for each register of a fragment the addresses of its pieces."""
     fn, fragment = op.fn, _fragment(op, role, op.type)
-    along_rows = op.has("col") if role == "b" else op.has("row")
+    along_rows = _lies_along_rows(op.opcode, role)
     stride = constant(I64.times(WARP), fragment.columns if along_rows else fragment.rows)
     if len(op.operands) > stride_index:
         stride = lanes.resize(fn, op.get(stride_index, "u32"), 64)

@@ -13,7 +13,7 @@ from jitkit.cpu.ptx.syntax import WARP, Address, Immediate, Variable
 from jitkit.cpu.ptx.warp import STACK_BYTES, launch_field, stack_pointer
 
 _SPACES = ("global", "shared", "local", "const", "param")
-_TYPES = f"{WORDS} b8 s8 u8"
+ACCESS_TYPES = f"{WORDS} b8 s8 u8"
 _EVICTIONS = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 CACHE_HINTS = " ".join(
     [f"{level}::{policy}" for level in ("L1", "L2") for policy in _EVICTIONS]
@@ -46,7 +46,7 @@ def _loaded_shape(operands: Sequence[Shape]) -> Shape:
     return shapes.flatten(operands[0])
 
 
-@effect("ld ldu", _TYPES, f"{_COMMON} acquire nc ca cg cs lu cv", _loaded_shape)
+@effect("ld ldu", ACCESS_TYPES, f"{_COMMON} acquire nc ca cg cs lu cv", _loaded_shape)
 def _load(op: Op) -> Result:
     if op.has("volatile", "relaxed", "acquire", "cv"):
         _fence(op, "seq_cst", within_block=True)
@@ -61,7 +61,7 @@ def _stored(op: Op, index: int) -> Held:
     return held.varying(value) if value.type.lanes else held.flat([value])
 
 
-@effect("st", _TYPES, f"{_COMMON} release wb cg cs wt")
+@effect("st", ACCESS_TYPES, f"{_COMMON} release wb cg cs wt")
 def _store(op: Op) -> Result:
     if op.has("volatile", "relaxed", "release"):
         _fence(op, "release", within_block=op.has("cta") or not op.has("release"))
