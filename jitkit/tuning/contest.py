@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from jitkit import counters, devices
-from jitkit.errors import ArgumentError, Error, LaunchError
+from jitkit.errors import ArgumentError, Error, LaunchError, SanitizerError
 from jitkit.log import logger
 from jitkit.tuning import agreement, buffers, hardware, references
 from jitkit.tuning.buffers import Buffers, Output, Outputs
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 QUIET_SECONDS = 1.0
 """How long a search runs before it shows its progress."""
+_UNTIMED = 1.0  # what every checked candidate counts as, so that the first right one wins
 
 
 class Contest:
@@ -97,7 +98,7 @@ class Contest:
         """Yields each once it is in the history."""
         if not self._has_recalled:
             self._recall()
-        for text, outcome in self._try_all(labels, timed=True):
+        for text, outcome in self._try_all(labels, timed=not self._site.call.checked):
             self._record(text, outcome)
             self._history.save()
             yield text
@@ -133,7 +134,11 @@ class Contest:
             yield from self._workers.try_all(ready, to_beat)
             return
         for text, candidate in ready.items():
-            yield text, try_out(candidate.launch, candidate.written, self._buffers, to_beat)
+            outcome = try_out(candidate.launch, candidate.written, self._buffers, to_beat)
+            if isinstance(error := outcome.error, SanitizerError):
+                error.args = (f"{error} The configuration being tried was {text}.",)
+                raise error
+            yield text, outcome
 
     def _recall(self) -> None:
         """Outputs are not remembered, so one of each known group runs again to show its own.
@@ -144,12 +149,13 @@ class Contest:
         incumbent = history.winner(self._configs)
         for group in history.groups(self._configs):
             text = history.fastest(self._configs, group)
-            outcome = text and next(self._try_all([text], timed=text == incumbent))[1]
+            timed = text == incumbent and not self._site.call.checked
+            outcome = text and next(self._try_all([text], timed=timed))[1]
             if not outcome or outcome.error:
                 history.forget(group)
                 continue
             self._groups[group] = outcome.outputs
-            if text and text == incumbent:
+            if text and timed:
                 counters.count("measurements")
                 history.rescale(max(outcome.seconds, 1e-9) / history.measurements[text].seconds)
 
@@ -161,16 +167,18 @@ class Contest:
             reason = str(error).removeprefix(f"{self._site.kernel._signature.title}: ")
             measurement.failure = f"{type(error).__name__}: {reason}"
         else:
-            counters.count("measurements")
-            measurement.headers = candidate.artifact.headers
-            measurement.seconds = max(outcome.seconds, 1e-9)
+            measurement.headers, measurement.seconds = candidate.artifact.headers, _UNTIMED
+            if not self._site.call.checked:
+                counters.count("measurements")
+                measurement.seconds = max(outcome.seconds, 1e-9)
             self._judge(measurement, candidate, outcome.outputs)
         self._history.measurements[text] = measurement
         logger.info(
             "tuning %s with %s: %s",
             self._site.kernel.__name__,
             text,
-            measurement.failure or show_seconds(measurement.seconds),
+            measurement.failure
+            or ("checked" if self._site.call.checked else show_seconds(measurement.seconds)),
         )
 
     def _judge(self, measurement: Measurement, candidate: Candidate, outputs: Outputs) -> None:

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
+from jitkit import devices
 from jitkit.errors import UnsupportedError
 from jitkit.target import CPU, CUDA, HIP, Device
 
@@ -59,9 +60,16 @@ class Host:
         return time.perf_counter() - start
 
 
+def is_host(device: Device) -> bool:
+    """Whether the CPU runs its kernels, as it does a simulated device's."""
+    if device.type == CPU or device.type in _MAKERS:
+        return device.type == CPU
+    return devices.backend(device).target(device.number).backend == "cpu"
+
+
 @contextmanager
 def using(device: Device, stream: int) -> Iterator[Hardware]:
-    if device.type == CPU:
+    if is_host(device):
         yield Host()
         return
     with _maker(device).using(device, stream) as hardware:
@@ -69,7 +77,7 @@ def using(device: Device, stream: int) -> Iterator[Hardware]:
 
 
 def is_capturing(device: Device, stream: int) -> bool:
-    if device.type == CPU or stream <= 1:  # the legacy stream cannot be captured
+    if stream <= 1 or is_host(device):  # the legacy stream cannot be captured
         return False
     return bool(_maker(device).is_capturing(device, stream))
 

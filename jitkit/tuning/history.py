@@ -36,20 +36,22 @@ def cache_key(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(["timings", _VERSION, *parts]).encode()).hexdigest()
 
 
-def _read(key: str) -> Any:
-    entry = entries.read(local.current(), key)
+def _read(key: str | None) -> Any:
+    """What has no key is never stored."""
+    entry = key and entries.read(local.current(), key)
     return json.loads(entry.body) if entry else []
 
 
-def _write(key: str, title: str, content: Any) -> None:
-    body = json.dumps(content).encode()
-    entries.write(local.current(), key, entries.Entry("timings", title, body=body))
+def _write(key: str | None, title: str, content: Any) -> None:
+    if key:
+        body = json.dumps(content).encode()
+        entries.write(local.current(), key, entries.Entry("timings", title, body=body))
 
 
 class History:
     """The measurements of one tuning key, by each configuration's label."""
 
-    def __init__(self, key: str, title: str) -> None:
+    def __init__(self, key: str | None, title: str) -> None:
         self.key, self._title = key, title
         self.measurements: dict[str, Measurement] = {}
         self._others: list[Any] = []
@@ -123,7 +125,7 @@ class History:
 class Neighbours:
     """The winners of a kernel's other keys: rows of a key, a label and a source key."""
 
-    def __init__(self, key: str, title: str) -> None:
+    def __init__(self, key: str | None, title: str) -> None:
         self._key, self._title = key, title
         self._own: list[Any] = []
 

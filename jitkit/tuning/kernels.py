@@ -3,15 +3,17 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from jitkit import freezing
+from jitkit import freezing, sanitizer
 from jitkit.arguments import Call
 from jitkit.artifact import Artifact
 from jitkit.errors import ArgumentError, naming
 from jitkit.kernels import Kernel
 from jitkit.pytorch import untraced
 from jitkit.signature import SETTINGS, Presets, Rule, Signature
+from jitkit.target import CPU
 from jitkit.tuning import winners
 from jitkit.tuning.agreement import Tolerance
 from jitkit.tuning.options import DEFAULT_BUDGET, Options
@@ -42,6 +44,7 @@ class TunedKernel(Kernel):
         signature = dataclasses.replace(plain, parameters=parameters, tuning_key=key)
         super().__init__(signature, base._language, base._bindings)
         self._base, self._space, self._tuner = base, space, Tuner(base, space, options)
+        self._checking_tuner = Tuner(base, space, options, checked=True)
         self._variants, self._family = base._variants, base._family
         self._configs = space.configs
         self._guards = base._guards
@@ -60,8 +63,12 @@ class TunedKernel(Kernel):
     @untraced
     def _choose(self, call: Call, grid: Any, stream: int) -> Choice:
         """Called by the launcher for a key that it has not seen."""
-        site = Site(self._base, call, grid, stream)
-        config, lasting = self._tuner.choose(site)
+        # Another thread may have turned the sanitizer on since the call began.
+        with sanitizer.unchanging() if call.device.type == CPU else nullcontext() as is_on:
+            checked = call.checked or bool(is_on)
+            site = Site(self._base, dataclasses.replace(call, checked=checked), grid, stream)
+            config, lasting = (self._checking_tuner if checked else self._tuner).choose(site)
+        lasting &= checked == call.checked
         if not lasting and freezing.is_frozen():  # keep it fast for as long as the freeze lasts
             lasting = True
             if self._forget not in freezing.after_thaw:
@@ -71,6 +78,7 @@ class TunedKernel(Kernel):
     def _start_over(self) -> None:
         super()._start_over()
         self._tuner.forget()
+        self._checking_tuner.forget()
 
 
 def autotune(

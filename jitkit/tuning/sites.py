@@ -5,14 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from jitkit import devices
+from jitkit import devices, sanitizer
 from jitkit.arguments import Call, Kind
 from jitkit.artifact import Artifact
 from jitkit.kernels import Kernel
 from jitkit.languages import Recipe
 from jitkit.plan import Slot
 from jitkit.signature import Presets
-from jitkit.target import CPU
 from jitkit.tuning.spaces import Config
 from jitkit.views import View
 
@@ -33,20 +32,25 @@ class Site:
         self.kernel, self.call, self.grid, self.stream = kernel, call, grid, stream
         self.device = call.device
         backend = devices.backend(call.device)
-        self.target = backend.target(call.device.number)
+        self.target = backend.target(call.device.number)._replace(checked=call.checked)
+        self._on_host = self.target.backend == "cpu"
         self.model = backend.model(call.device.number)
         signature, values = kernel._signature, list(call.values.values())
         count = signature.positional
         self._args = (*values[:count], *values[count]) if signature.variadic else ()
         settings = call.settings | {"device": str(call.device)}
-        settings |= {} if call.device.type == CPU else {"stream": stream}
+        settings |= {} if self._on_host else {"stream": stream}
         self._presets = signature.presets(call.values, shadowed=True)
         self._presets += signature.presets(call.options | settings)
 
     @functools.cached_property
     def tensors(self) -> dict[str, View]:
         leaves = (leaf for leaf in self.call.leaves() if leaf.kind == Kind.TENSOR)
-        return {leaf.name: View.of(leaf.value, leaf.name) for leaf in leaves}
+        views = {leaf.name: View.of(leaf.value, leaf.name) for leaf in leaves}
+        if not self.call.checked:
+            return views
+        # Freed memory cannot be saved. A launch that touches it will say so.
+        return {name: view for name, view in views.items() if not sanitizer.is_freed(*view.span)}
 
     @property
     def has_foreign_tensors(self) -> bool:
@@ -58,7 +62,7 @@ class Site:
 
     def recipe(self, config: Config) -> tuple[Call, Recipe]:
         presets = self._presets + self.presets(config)
-        call = self.kernel._describe(self.device.type == CPU, presets, *self._args)
+        call = self.kernel._describe(self._on_host, presets, *self._args)
         return call, self.kernel._recipe(call, self.target)
 
     def source_key(self, config: Config) -> str:

@@ -96,8 +96,8 @@ def bench(
         deadline, fastest = time.perf_counter() + warmup, once()
         while time.perf_counter() < deadline:
             fastest = min(fastest, once())
-        take, method = once, clock.method
-        if not setup and (fastest < _TINY if graph is None or place.type == CPU else graph):
+        take, method, on_host = once, clock.method, clock.device.type == CPU
+        if not setup and (fastest < _TINY if graph is None or on_host else graph):
             take, method = _in_bulk(clock, fn, fastest) or (take, method)
         timing = Timing(tuple(sample(take, limit)), method)
     counters.count("measurements")

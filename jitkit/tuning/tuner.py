@@ -2,7 +2,8 @@
 
 import json
 import math
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jitkit import freezing
@@ -50,8 +51,13 @@ class _Subject:
 
 
 class Tuner:
-    def __init__(self, kernel: Kernel, space: Space, options: Options) -> None:
-        self._kernel, self._space, self._options = kernel, space, options
+    def __init__(
+        self, kernel: Kernel, space: Space, options: Options, *, checked: bool = False
+    ) -> None:
+        """For `checked` calls, candidates run once in this process, and nothing is stored."""
+        self._kernel, self._space, self._is_checked = kernel, space, checked
+        local_only = replace(options, isolate=False, ray=False, distributed=False)
+        self._options = local_only if checked else options
         self._title = kernel._signature.title
         self._subjects: dict[str, _Subject] = {}
         self._neighbours: dict[str, Neighbours] = {}
@@ -94,7 +100,8 @@ class Tuner:
                 return self._stopgap(site, key, configs), False
             subject.chosen = text
             self._family(site).add(key, text, subject.history.measurements[text].source)
-            winners.found[own.subject] = Winner(self._title, site.model, key, json.loads(text))
+            if not self._is_checked:
+                winners.found[own.subject] = Winner(self._title, site.model, key, json.loads(text))
             return configs[text], True
 
     def _settle(self, site: Site, subject: _Subject, configs: dict[str, Config]) -> str | None:
@@ -113,7 +120,7 @@ class Tuner:
         def alone() -> str:
             if winner := remembered():
                 return winner
-            with local.current().lock(history.key, "tune"):
+            with local.current().lock(history.key, "tune") if history.key else nullcontext():
                 if winner := remembered():  # another process has just done it
                     return winner
                 hints = self._nearest(site, subject.key, configs)[:_HINTS]
@@ -165,7 +172,9 @@ class Tuner:
                 key[name] = spell(call.values[name])
         return key
 
-    def _cache_key(self, site: Site, *key: Any) -> str:
+    def _cache_key(self, site: Site, *key: Any) -> str | None:
+        if self._is_checked:
+            return None
         return cache_key(self._title, site.model, self._options.checks(), *key)
 
     def _family(self, site: Site) -> Neighbours:
