@@ -53,8 +53,8 @@ at::Tensor rebuild(const at::Tensor& source, c10::Device device, Convert convert
   if (source.is_nested()) {
     auto& from = as<at::native::NestedTensorImpl>(source);
     return make_tensor<at::native::NestedTensorImpl>(
-        convert(from.get_buffer()), from.get_nested_sizes(), from.get_nested_strides(),
-        from.get_storage_offsets());
+        convert(from.get_unsafe_storage_as_tensor()), from.get_nested_sizes(),
+        from.get_nested_strides(), from.get_storage_offsets());
   }
   c10::DispatchKeySet key(c10::computeDispatchKey({}, source.layout(), device));
   if (source._is_zerotensor()) key = key.add(c10::DispatchKey::ZeroTensor);
@@ -110,7 +110,7 @@ at::Tensor Aliases::to_sim(const at::Tensor& result) {
   if (!result.is_cpu()) return result;
   const auto known = tensors_.on_sim.find(result.unsafeGetTensorImpl());
   if (known != tensors_.on_sim.end()) return known->second;
-  return rebuild(result, device_, [&](const auto& part) { return to_sim(part); });
+  return rebuild(result, {kSim, resolve_index(-1)}, [&](const auto& part) { return to_sim(part); });
 }
 
 void Aliases::write_back() {

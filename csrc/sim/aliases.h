@@ -12,12 +12,10 @@ namespace jitkit::sim {
 
 class Aliases {
  public:
-  explicit Aliases(c10::Device device) : device_(device) {}
-
   at::Tensor to_host(const at::Tensor& tensor);
   // Gives the sim tensors the shapes and storages that the kernel gave their aliases.
   void write_back();
-  // An argument, a view of one, or else a copy in new sim memory.
+  // An argument, a view of one, or else a copy on the current sim device.
   at::Tensor to_sim(const at::Tensor& result);
 
  private:
@@ -31,7 +29,6 @@ class Aliases {
   c10::Storage to_sim(const c10::Storage& storage);
   void pair(const c10::Storage& on_sim, const c10::Storage& on_host);
 
-  c10::Device device_;
   Pairs<at::Tensor, c10::TensorImpl> tensors_;
   Pairs<c10::Storage, c10::StorageImpl> storages_;
 };

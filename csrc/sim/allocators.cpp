@@ -1,6 +1,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -22,7 +23,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
       return {block, block, heap::free, device};
     } catch (const std::exception& error) {
       C10_THROW_ERROR(OutOfMemoryError,
-                      c10::str(device, " is out of memory, since its pool on the ", error.what()));
+                      c10::str(device, " is out of memory. Its pool reports: ", error.what()));
     }
   }
 
@@ -82,6 +83,11 @@ class PinnedAllocator final : public c10::Allocator {
   }
 
  private:
+  PinnedAllocator() {  // a data loader may fork while another's thread pins a batch
+    const auto unlock = [] { only().mutex_.unlock(); };
+    pthread_atfork([] { only().mutex_.lock(); }, unlock, unlock);
+  }
+
   static void release(void* end) {
     std::lock_guard lock(only().mutex_);
     c10::free_cpu(only().starts_.extract(end).mapped());

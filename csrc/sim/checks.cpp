@@ -40,6 +40,7 @@ void check_memory(const c10::OperatorHandle& op, const c10::Argument& parameter,
 bool may_differ(const c10::OperatorHandle& op, const c10::Argument& parameter,
                 const at::Tensor& tensor) {
   const std::string &name = op.operator_name().name, &role = parameter.name();
+  if (op.schema().argumentIndexWithName("device")) return true;  // it is being moved or imitated
   if (name == "aten::copy_" || name == "aten::copy_sparse_to_sparse_") return true;
   if (name == "aten::_index_put_impl_" && role == "indices") return true;
   if (name == "aten::index" && role == "indices") return tensor.is_cpu();
@@ -52,21 +53,22 @@ bool may_differ(const c10::OperatorHandle& op, const c10::Argument& parameter,
          !strict_operators.count(c10::toString(op.operator_name()));
 }
 
-// Indices follow the tensor that they index; otherwise the first sim argument decides.
+// The one that is named, or the indexed tensor's, or else the first sim argument's.
 c10::Device choose_device(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  for (const c10::IValue& value : arguments) {
+    if (value.isDevice()) return value.toDevice();
+  }
   const std::string& name = op.operator_name().name;
   if (name == "aten::index" || name == "aten::_index_put_impl_") {
     return arguments[0].toTensor().device();
   }
   std::optional<c10::Device> found;
-  const auto consider = [&](c10::Device device) {
-    if (!found && device.type() == kSim) found = device;
-  };
   for (const c10::IValue& value : arguments) {
-    if (value.isDevice()) consider(value.toDevice());
-    for_each_tensor(value, [&](const at::Tensor& tensor) { consider(tensor.device()); });
+    for_each_tensor(value, [&](const at::Tensor& tensor) {
+      if (!found && tensor.device().type() == kSim) found = tensor.device();
+    });
   }
-  return {kSim, resolve_index(found ? found->index() : -1)};
+  return found.value_or(kSim);
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace jitkit::sim {
 // By full name, such as "aten::mm". CUDA lets no CPU tensor into these, not even a scalar.
 void set_strict_operators(const std::vector<std::string>& names);
 
-// The device on which the operator runs. Throws where CUDA would, and for freed memory.
+// The device for the results. Throws where CUDA would, and for freed memory.
 c10::Device check_arguments(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
 }  // namespace jitkit::sim

@@ -1,6 +1,8 @@
 // What jitkit/sim calls through ctypes. Loading the library alone changes nothing in torch.
-#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/ops/ones.h>
 #include <torch/csrc/autograd/engine.h>
+
+#include <thread>
 
 #include "sim/checks.h"
 #include "sim/device.h"
@@ -34,6 +36,21 @@ JITKIT_EXPORT const char* jitkit_sim_start(decltype(Pools::allocate) allocate,
     static std::string failure;
     return (failure = error.what()).c_str();
   }
+}
+
+// Autograd's threads drop Python objects just after a backward pass returns, and abort the process
+// if Python has begun to exit by then. They are past that once they have done a later pass.
+JITKIT_EXPORT void jitkit_sim_wait_for_autograd() {
+  if (!jitkit_sim_backward_has_run()) return;
+  // A new thread has no modes or hooks, so its passes hold nothing of Python's.
+  std::thread([] {
+    try {
+      for (int index = 0; index < heap::device_count(); ++index) {
+        at::ones({}, c10::Device(kSim, index)).requires_grad_().backward();
+      }
+    } catch (const c10::Error&) {  // a forked child has none of those threads
+    }
+  }).join();
 }
 
 JITKIT_EXPORT int32_t jitkit_sim_classify(uintptr_t address, uint64_t nbytes) {

@@ -39,10 +39,10 @@ DispatchKeySet for_cpu(DispatchKeySet keys) {
 // The CPU's kernel, on aliases of the arguments.
 void run_on_cpu(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
   const size_t count = op.schema().arguments().size(), first = stack->size() - count;
-  const DispatchKeySet cpu = for_cpu(keys);
   const c10::Device device = check_arguments(op, torch::jit::last(*stack, count));
-  const c10::OptionalDeviceGuard guard(device);
-  Aliases aliases(device);
+  c10::OptionalDeviceGuard for_results;
+  if (device.type() == kSim) for_results.reset_device(device);
+  Aliases aliases;
   for (size_t i = first; i < stack->size(); ++i) {
     IValue& value = (*stack)[i];
     if (value.isDevice() && value.toDevice().type() == kSim) value = c10::Device(c10::kCPU);
@@ -54,8 +54,9 @@ void run_on_cpu(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
   {
     const c10::impl::ExcludeDispatchKeyGuard plain(c10::autocast_dispatch_keyset);
     const at::AutoDispatchBelowADInplaceOrView untracked;
-    op.redispatchBoxed(cpu, stack);
+    op.redispatchBoxed(for_cpu(keys), stack);
   }
+  if (device.type() != kSim) return;
   aliases.write_back();
   for (size_t i = first; i < stack->size(); ++i) {
     convert_tensors((*stack)[i], [&](const at::Tensor& tensor) { return aliases.to_sim(tensor); });

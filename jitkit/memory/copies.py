@@ -37,14 +37,14 @@ def _check(tensor: object) -> None:
             "unpooled takes a dense tensor, but got a sparse, nested or quantized one. "
             "Pass the plain tensors that it is made of."
         )
-    if tensor.device.type not in ("cpu", "cuda"):
+    if tensor.device.type not in ("cpu", "cuda", "sim"):
         raise ArgumentError(f"unpooled got a {tensor.device} tensor. Give a CPU or CUDA one.")
 
 
 def _own_bytes(source: "Tensor") -> "Tensor":
     import torch
 
-    if not source.is_cuda:  # torch's CPU allocator keeps no pool
-        return torch.empty(source.nbytes, dtype=torch.uint8, device="cpu")
+    if not source.is_cuda:  # torch's CPU allocator keeps no pool, and sim's keeps true bounds
+        return torch.empty(source.nbytes, dtype=torch.uint8, device=source.device)
     stream = torch.cuda.current_stream(source.device).cuda_stream
     return torch.from_dlpack(_memory.unpooled_bytes(source.device.index, source.nbytes, stream))

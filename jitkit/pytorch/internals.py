@@ -106,11 +106,8 @@ def only_backend_remains(keys: Any) -> bool:
     if keys.has(key.FuncTorchDynamicLayerBackMode):
         return False
     below = (keys & torch._C._after_autograd_keyset).remove(key.ADInplaceOrView)
-    return below.remove(key.BackendSelect).highestPriorityTypeId() in (
-        key.CPU,
-        key.CUDA,
-        key.PrivateUse1,
-    )
+    highest = below.remove(key.BackendSelect).highestPriorityTypeId()
+    return highest in (key.CPU, key.CUDA, key.PrivateUse1)
 
 
 def plain_tensor_arguments(operator: Any) -> list[int] | None:
@@ -149,6 +146,20 @@ def hide_cuda(refuse: Callable[[], None]) -> None:
     """
     torch.cuda._is_compiled = lambda: False
     torch._C._cuda_init = refuse
+
+
+def compile_without_inductor(device_type: str) -> None:
+    """Inductor has no code for an added device, so graphs that use it get "aot_eager" instead."""
+    backend = torch._TorchCompileInductorWrapper
+    inductor = backend.__call__
+
+    def choose(self: Any, graph: Any, inputs: Any, **keywords: Any) -> Any:
+        values = (node.meta.get("example_value") for node in graph.graph.nodes)
+        if any(isinstance(v, torch.Tensor) and v.device.type == device_type for v in values):
+            return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+        return inductor(self, graph, inputs, **keywords)
+
+    backend.__call__ = choose
 
 
 def operators_on_one_device() -> list[str]:

@@ -1,5 +1,6 @@
 """`jk.sim.enable`."""
 
+import atexit
 import ctypes
 
 import torch
@@ -73,7 +74,9 @@ def _register(library: ctypes.CDLL, count: int) -> None:
     torch_sim.pools += pools
     internals.name_private_device("sim", torch_sim)
     internals.hide_cuda(_refuse_cuda)
+    internals.compile_without_inductor("sim")
     operators.register()
+    atexit.register(library.jitkit_sim_wait_for_autograd)
     sanitizer.watch_heap(ctypes.cast(library.jitkit_sim_classify, ctypes.c_void_p).value or 0)
     devices.register(_DLPACK_TYPE, "sim", "jitkit.sim.backend", simulated=True)
 
