@@ -121,7 +121,7 @@ class Stream(torch.Stream):  # type: ignore[misc]
 Event = torch.Event
 
 
-def default_stream(device: Any = None) -> Stream:
+def default_stream(device: Any = None) -> Any:
     now = current_stream(device)
     return Stream(stream_id=0, device_index=now.device_index, device_type=now.device_type)
 
