@@ -33,23 +33,22 @@ struct Site {
   uint32_t alignment;
   uint32_t element;  // bytes in each part of a vector
   uint32_t used;     // the parts of a loaded vector that the kernel looks at
+  // Loads at fixed distances from one pointer are checked together, and their sites are adjacent.
+  uint32_t displacement;  // from the address that is given
+  uint32_t count, reach;  // in the first: how many there are, and the bytes that they span
 };
 
 // The lanes form equal groups, and lie at fixed distances from their group's first lane.
 struct Pattern {
   int64_t groups;
   int64_t lowest, highest, bits;  // of all the offsets; the last is their bitwise or
+  int64_t step;                   // from each lane to the next in its group, or 0 if that varies
   int64_t offsets[kLanes];
 };
 
 enum class Space : uint32_t { unknown, null, tensor, variable, constant, shared, reserved, local };
 
 enum Order : uint32_t { kRelease = 1, kAcquire = 2, kAcrossBlocks = 4, kWithinBlock = 8 };
-
-template <class Visit>
-void each_bit(uint32_t bits, Visit visit) {
-  for (; bits; bits &= bits - 1) visit(uint32_t(__builtin_ctz(bits)));
-}
 
 }  // namespace jitkit::sanitizer
 

@@ -3,7 +3,6 @@
 namespace jitkit::sanitizer {
 namespace {
 
-constexpr Pattern kEachLane{kLanes, 0, 0, 0, {}};
 constexpr uint64_t kLongestStraySpan = 16 << 10;
 constexpr uint64_t kStackBytes = 2 << 20;  // more than device functions may take
 
@@ -138,108 +137,116 @@ bool Checker::is_readable(uint32_t site, uint64_t first, uint64_t last) {
                                                 : target.region->holds(target.address, bytes);
 }
 
-// Usually each group of lanes lies well inside one region, and no lane needs a look of its own.
-void Checker::access(Visit visit, const Pattern* given, const uint64_t* firsts,
-                     const char* values) {
+// Usually all groups of lanes lie well inside one region, and no lane needs a look of its own.
+// `starts` is set as that region counts. A group without an active lane takes the leader's.
+template <uint32_t kGroups>
+inline Region* Checker::enclosing(Visit visit, const Pattern& pattern, const uint64_t* firsts,
+                                  uint32_t displacement, uint32_t reach, int64_t* starts) {
+  constexpr uint32_t kWidth = kLanes / kGroups, kGroup = ~0u >> (kLanes - kWidth);
   const Site& site = scene_.sites[visit.site];
-  const Pattern& pattern = given ? *given : kEachLane;
-  const uint32_t group_bits = __builtin_ctz(kLanes) - __builtin_ctz(pattern.groups);
-  const uint64_t leader = firsts[__builtin_ctz(visit.lanes) >> group_bits];
-  const Target target = locate(site, leader);
-  Region& region = *target.region;
-  const uint64_t bias = leader - target.address;
-  const bool writes = site.flags & Site::kWrites;
-
-  // A group without an active lane takes the leader's address.
-  int64_t starts[kLanes], lowest = target.address, highest = lowest, bits = pattern.bits;
-  const uint32_t group = ~0u >> (kLanes - (1 << group_bits));
-  for (uint32_t index = 0; index < pattern.groups; ++index) {
-    const bool is_active = visit.lanes >> (index << group_bits) & group;
-    const int64_t start = starts[index] = (is_active ? firsts[index] : leader) - bias;
+  const uint64_t leader = firsts[__builtin_ctz(visit.lanes) / kWidth];
+  const auto [region, address, has_wrapped] = locate(site, leader + displacement);
+  int64_t lowest = address, highest = address, bits = pattern.bits;
+  for (uint32_t group = 0; group < kGroups; ++group) {
+    const bool is_active = visit.lanes >> group * kWidth & kGroup;
+    const int64_t start = starts[group] = address + (is_active ? firsts[group] - leader : 0);
     lowest = std::min(lowest, start);
     highest = std::max(highest, start);
     bits |= start;
   }
-  const int64_t span = pattern.highest - pattern.lowest + site.width;
-  const uint64_t spread = uint64_t(highest) - lowest;
-  bool fits = !target.has_wrapped && !(spread >> (kAddressBits - 1)) &&
-              !(bits & (site.alignment - 1)) && (region.is_writable || !writes);
-  if (fits && region.space == Space::unknown) {
-    fits = is_ordinary(uint64_t(lowest) + pattern.lowest, spread + span, writes);
-  } else if (fits && !region.holds(uint64_t(lowest) + pattern.lowest, spread + span)) {
-    for (uint32_t index = 0; fits && index < pattern.groups; ++index) {
-      fits = region.holds(uint64_t(starts[index]) + pattern.lowest, span);
+  const bool writes = site.flags & Site::kWrites;
+  const int64_t span = pattern.highest - pattern.lowest + reach;
+  const uint64_t first = uint64_t(lowest) + pattern.lowest, spread = uint64_t(highest) - lowest;
+  if (has_wrapped || spread >> (kAddressBits - 1) || bits & (site.alignment - 1)) return nullptr;
+  if (writes && !region->is_writable) return nullptr;
+  if (region->holds(first, spread + span)) return region;
+  if (region->space == Space::unknown) {
+    return is_ordinary(first, spread + span, writes) ? region : nullptr;
+  }
+  const auto is_inside = [&, region = region](uint64_t start) {
+    return region->holds(start + pattern.lowest, span);
+  };
+  return std::all_of(starts, starts + kGroups, is_inside) ? region : nullptr;
+}
+
+template <uint32_t kGroups>
+void Checker::access_in_groups(Visit visit, const Pattern& pattern, const uint64_t* firsts,
+                               const char* values) {
+  const Site* site = &scene_.sites[visit.site];
+  int64_t starts[kGroups];
+  const Addresses addresses{pattern, starts};
+  if (site->count > 1) {
+    const Region* region = enclosing<kGroups>(visit, pattern, firsts, 0, site->reach, starts);
+    if (region && region->space != Space::shared) return;
+    if (region && shared_->read_quietly(visit, addresses, site->count, site->reach)) return;
+  }
+  for (const Site* end = site + site->count; site < end; ++site, ++visit.site) {
+    const Region* region =
+        enclosing<kGroups>(visit, pattern, firsts, site->displacement, site->width, starts);
+    if (!region) {
+      check_lanes(visit, pattern, firsts, values);
+    } else if (region->space == Space::shared) {
+      record_shared(visit, addresses, values);
+    } else if (site->flags & Site::kWrites && is_global(region->space)) {
+      record_global(visit, addresses, values, region);
     }
   }
-  if (!fits) return check_lanes(visit, pattern, firsts, values);
-
-  const bool is_shared = region.space == Space::shared;
-  if (!is_shared && !(writes && is_global(region.space))) return;
-  if (is_shared && !writes && pattern.groups <= SharedMemory::kMostGroups) {
-    uint32_t offsets[SharedMemory::kMostGroups];
-    for (uint32_t index = 0; index < pattern.groups; ++index) offsets[index] = starts[index];
-    if (shared_->read_quietly(visit, pattern, offsets)) return;
-  }
-  Lanes lanes;
-  (is_shared ? lanes.in_shared : lanes.in_global) = visit.lanes;
-  std::fill_n(lanes.regions, kLanes, &region);
-  for (uint32_t lane = 0; lane < kLanes; ++lane) {
-    lanes.addresses[lane] = starts[lane >> group_bits] + pattern.offsets[lane];
-  }
-  record(visit, lanes, values);
 }
 
-void Checker::check_lanes(Visit visit, const Pattern& pattern, const uint64_t* firsts,
-                          const char* values) {
+void Checker::access(Visit visit, const Pattern* pattern, const uint64_t* firsts,
+                     const char* values) {
+  if (!pattern) return access_in_groups<kLanes>(visit, kEachLane, firsts, values);
+  if (pattern->groups == 1) return access_in_groups<1>(visit, *pattern, firsts, values);
+  if (pattern->groups == 2) return access_in_groups<2>(visit, *pattern, firsts, values);
+  access_in_groups<4>(visit, *pattern, firsts, values);
+}
+
+[[gnu::noinline]] void Checker::check_lanes(Visit visit, const Pattern& pattern,
+                                            const uint64_t* firsts, const char* values) {
   const Site& site = scene_.sites[visit.site];
-  Lanes lanes{};
+  uint32_t in_shared = 0, in_global = 0;
+  int64_t addresses[kLanes];
+  const Region* written = nullptr;
   each_bit(visit.lanes, [&](uint32_t lane) {
-    Target target = locate(site, firsts[lane * pattern.groups / kLanes] + pattern.offsets[lane]);
+    const uint64_t first = firsts[lane * pattern.groups / kLanes];
+    Target target = locate(site, first + pattern.offsets[lane] + site.displacement);
     check_lane(visit.site, visit.warp * kLanes + lane, target);
-    if (!target.region) return;
-    lanes.regions[lane] = target.region;
-    lanes.addresses[lane] = target.address;
-    lanes.in_shared |= uint32_t{target.region->space == Space::shared} << lane;
-    lanes.in_global |= uint32_t{is_global(target.region->space)} << lane;
+    addresses[lane] = target.address;
+    if (target.region && target.region->space == Space::shared) in_shared |= 1u << lane;
+    if (target.region && is_global(target.region->space)) {
+      written = in_global && written != target.region ? &unknown_ : target.region;
+      in_global |= 1u << lane;
+    }
   });
-  record(visit, lanes, values);
+  if (in_global && site.flags & Site::kWrites) {
+    record_global({visit.site, visit.warp, in_global}, {kEachLane, addresses}, values, written);
+  }
+  if (in_shared) record_shared({visit.site, visit.warp, in_shared}, {kEachLane, addresses}, values);
 }
 
-void Checker::record(Visit visit, const Lanes& lanes, const char* values) {
-  const Site& site = scene_.sites[visit.site];
-  if (lanes.in_global && site.flags & Site::kWrites) record_global(visit, lanes, values);
-  if (!(visit.lanes = lanes.in_shared)) return;
-  uint32_t offsets[kLanes];
-  std::copy_n(lanes.addresses, kLanes, offsets);
-  if (const auto hazard = shared_->access(visit, offsets, values)) {
-    report(visit, *hazard, lanes.regions[hazard->lane]);
+[[gnu::noinline]] void Checker::record_shared(Visit visit, Addresses addresses,
+                                              const char* values) {
+  try {
+    shared_->access(visit, addresses, values);
+  } catch (const Hazard& hazard) {
+    report(hazard);
   }
 }
 
-void Checker::record_global(Visit visit, const Lanes& lanes, const char* values) {
+[[gnu::noinline]] void Checker::record_global(Visit visit, Addresses addresses, const char* values,
+                                              const Region* region) {
   const Site& site = scene_.sites[visit.site];
   const bool is_strong = site.flags & Site::kStrong;
   if (!values && !is_strong) return;
   int64_t previous = 0;
-  for (uint64_t rest = lanes.in_global, lane, end; rest; rest = rest >> end << end) {
-    lane = __builtin_ctzll(rest);
-    const int64_t start = lanes.addresses[lane];
-    int64_t next = start + site.width;
-    for (end = lane + 1; rest >> end & 1 && lanes.addresses[end] == next; ++end) next += site.width;
-    if (is_strong && end == lane + 1 && std::exchange(previous, start) == start) continue;
+  addresses.each_run(visit.lanes, site.width, [&](uint32_t lane, uint32_t count, int64_t start) {
+    if (is_strong && count == 1 && std::exchange(previous, start) == start) return;
     const char* data = is_strong ? nullptr : values + lane * site.width;
-    const auto conflict = writes_.write(visit.site, start, next - start, data);
-    if (!conflict) continue;
-    lane += (conflict->address - start) / site.width;
-    const int64_t address = lanes.addresses[lane];
-    const Region* region = lanes.regions[lane];
-    if (region->space == Space::unknown && holder(address)) region = holder(address);
-    scene_.report(visit.site, visit.warp * kLanes + lane,
-                  "a conflicting " + describe(visit.site, *region, address), "Another value came ",
-                  "from ", scene_.block_named(coordinates(conflict->block, checked.launch.grid)),
-                  ", at ", scene_.sites[conflict->site].place, ", and either could win. Give each ",
-                  "its own part of the output, or use an atomic.");
-  }
+    if (const auto conflict = writes_.write(visit.site, start, count * site.width, data)) {
+      lane += (conflict->address - start) / site.width;
+      report(visit.site, visit.warp * kLanes + lane, addresses[lane], region, *conflict);
+    }
+  });
 }
 
 }  // namespace jitkit::sanitizer

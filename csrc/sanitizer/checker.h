@@ -51,23 +51,26 @@ class Checker : public cpu::Run {
     int64_t address;  // as the region counts
     bool has_wrapped;
   };
-  struct Lanes {
-    uint32_t in_shared = 0, in_global = 0;
-    Region* regions[kLanes];
-    int64_t addresses[kLanes];
-  };
 
   Target locate(const Site& site, uint64_t tagged);
   bool is_ordinary(uintptr_t address, uint64_t bytes, bool writes);
   bool is_own(uintptr_t address) const;
   Region* holder(uintptr_t address);
+  template <uint32_t kGroups>
+  void access_in_groups(Visit visit, const Pattern& pattern, const uint64_t* firsts,
+                        const char* values);
+  template <uint32_t kGroups>
+  Region* enclosing(Visit visit, const Pattern& pattern, const uint64_t* firsts,
+                    uint32_t displacement, uint32_t reach, int64_t* starts);
   void check_lanes(Visit visit, const Pattern& pattern, const uint64_t* firsts, const char* values);
   void check_lane(uint32_t site, uint32_t thread, Target& target);
   void check_stray(uint32_t site, uint32_t thread, Target& target);
-  void record(Visit visit, const Lanes& lanes, const char* values);
-  void record_global(Visit visit, const Lanes& lanes, const char* values);
+  void record_shared(Visit visit, Addresses addresses, const char* values);
+  void record_global(Visit visit, Addresses addresses, const char* values, const Region* region);
   std::string describe(uint32_t site, const Region& region, int64_t address) const;
-  [[noreturn]] void report(Visit visit, const Hazard& hazard, const Region* region);
+  [[noreturn]] void report(const Hazard& hazard);
+  [[noreturn]] void report(uint32_t site, uint32_t thread, int64_t address, const Region* region,
+                           const Conflict& conflict);
 
   Scene scene_;
   std::vector<Region> regions_;

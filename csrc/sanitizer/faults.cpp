@@ -69,22 +69,34 @@ void Checker::check_stray(uint32_t number, uint32_t thread, Target& target) {
   if (known && !known->is_writable) target.region = known;
 }
 
-void Checker::report(Visit visit, const Hazard& hazard, const Region* region) {
+void Checker::report(const Hazard& hazard) {
+  const Region* region = &all_shared_;
   for (Region& each : regions_) {
     if (each.space == Space::shared && each.holds(hazard.offset, 1)) region = &each;
   }
-  const uint32_t thread = visit.warp * kLanes + hazard.lane;
-  const std::string access = describe(visit.site, *region, hazard.offset);
+  const uint32_t site = hazard.touch.site(), thread = hazard.touch.thread();
+  const std::string access = describe(site, *region, hazard.offset);
   if (!hazard.other) {
-    scene_.report(visit.site, thread, "an uninitialised " + access,
-                  "Nothing has written there. Write it first, and put a barrier between the two.");
+    scene_.report(site, thread, "an uninitialised " + access,
+                  "Nothing has written there yet. Write it first, with a barrier between the two.");
   }
   const Touch other = *hazard.other;
-  const bool is_one_warp = other.thread / kLanes == visit.warp && scene_.row == scene_.threads.x;
-  scene_.report(visit.site, thread, "a race on a " + access, "It was ",
-                hazard.other_wrote ? "written" : "read", " by ", scene_.thread_named(other.thread),
-                ", at ", scene_.sites[other.site].place, ", and nothing orders the two. Put ",
-                is_one_warp ? "__syncwarp() or " : "", "__syncthreads() between them.");
+  const bool is_one_warp = other.warp() == hazard.touch.warp() && scene_.row == scene_.threads.x;
+  scene_.report(site, thread, "a race on a " + access, "It was ",
+                hazard.other_wrote ? "written" : "read", " by ",
+                scene_.thread_named(other.thread()), ", at ", scene_.sites[other.site()].place,
+                ", and nothing orders the two. Put ", is_one_warp ? "__syncwarp() or " : "",
+                "__syncthreads() between them.");
+}
+
+void Checker::report(uint32_t site, uint32_t thread, int64_t address, const Region* region,
+                     const Conflict& conflict) {
+  if (region->space == Space::unknown && holder(address)) region = holder(address);
+  const Dim3 other = coordinates(conflict.block, checked.launch.grid);
+  scene_.report(site, thread, "a conflicting " + describe(site, *region, address),
+                "Another value came from ", scene_.block_named(other), ", at ",
+                scene_.sites[conflict.site].place,
+                ", and either could win. Give each its own part of the output, or use an atomic.");
 }
 
 }  // namespace jitkit::sanitizer

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "sanitizer/abi.h"
+#include "sanitizer/lanes.h"
 
 namespace jitkit::sanitizer {
 
@@ -18,7 +18,8 @@ class Ordering {
   static constexpr uint32_t kBarriers = 16, kFlags = kBarriers;
 
   uint32_t now() const { return now_; }
-  bool is_settled(uint32_t time) const { return time < settled_; }
+  uint32_t settled() const { return settled_; }  // all that is earlier precedes everything
+  uint32_t last_meeting(uint32_t warp) const { return warps_[warp][warp]; }
 
   // Whether what `other` did at `time` comes before what `thread` does now.
   bool precedes(uint32_t other, uint32_t time, uint32_t thread) const {

@@ -8,72 +8,86 @@
 #include <optional>
 #include <vector>
 
-#include "sanitizer/abi.h"
+#include "sanitizer/lanes.h"
 #include "sanitizer/ordering.h"
 
 namespace jitkit::sanitizer {
 
 struct Touch {
-  uint32_t time;
-  uint32_t thread : 10, is_strong : 1, site : 21;
+  static constexpr uint32_t kStrong = kMostWarps * kLanes, kSiteStep = 2 * kStrong;
+
+  uint32_t thread() const { return who % kStrong; }
+  uint32_t warp() const { return thread() / kLanes; }
+  uint32_t site() const { return who / kSiteStep; }
+
+  uint32_t time, who;
 };
 
-// What is wrong with a lane's access: it races with `other`, or else reads unwritten bytes.
+// Thrown for an access that races with `other`, or else reads unwritten bytes.
 struct Hazard {
-  uint32_t lane, offset;
+  Touch touch;
+  uint32_t offset;
   std::optional<Touch> other;
   bool other_wrote;
 };
 
-// Some lanes of a warp at one instruction.
-struct Visit {
-  uint32_t site, warp, lanes;
-};
-
 class SharedMemory {
  public:
-  static constexpr uint32_t kMostGroups = 4;
-
   // This thread's, which outlasts launches since clearing it would cost more than many do.
   static SharedMemory& prepared(const Site* sites, char* memory, uint32_t bytes, uint32_t grain);
 
   void start_block();
   void sync_block();
 
-  // Logs a read whose groups start at these offsets, unless it needs a closer look.
-  bool read_quietly(Visit visit, const Pattern& pattern, const uint32_t* firsts);
-  std::optional<Hazard> access(Visit visit, const uint32_t* offsets, const char* values);
+  // Logs the reads of `count` sites, within `reach` bytes, unless they need a closer look.
+  bool read_quietly(Visit visit, Addresses addresses, uint32_t count, uint32_t reach);
+  void access(Visit visit, Addresses addresses, const char* values);
 
   Ordering ordering;
 
  private:
-  struct Cell {
-    Touch write, reads[2];
-    uint32_t agreeing_warps;  // those that wrote the same value, if several threads did
+  static constexpr uint32_t kMostGroups = 4;
+
+  // One touch for each cell, laid out so that a run of cells is checked in vectors.
+  struct Touches {
+    Touch operator[](size_t cell) const { return {times[cell], whos[cell]}; }
+    void set(size_t cell, Touch touch) { times[cell] = touch.time, whos[cell] = touch.who; }
+    void resize(size_t cells) { times.resize(cells), whos.resize(cells); }
+
+    std::vector<uint32_t> times, whos;
   };
   struct Line {
-    uint64_t written;  // a bit for each byte
+    uint64_t written;  // a bit for each byte, brought up to date when a read needs it
     uint32_t time;
   };
   struct LoggedRead {
-    const Pattern* pattern;
     Visit visit;
-    uint32_t time, firsts[kMostGroups];
+    uint32_t count, time;
+    const Pattern* pattern;
+    int64_t firsts[kMostGroups];
   };
+  struct Run;
 
-  bool is_quiet(uint32_t first, uint32_t end) const;
+  Touch touch_of(uint32_t time, uint32_t site, uint32_t warp) const;
+  Run run_of(Touch first, uint32_t lanes, uint32_t offset) const;
+  bool is_quiet(uint32_t first, uint32_t end);
   bool has_written(uint32_t offset, uint32_t bytes) const;
   bool races(Touch earlier, Touch later) const;
-  std::optional<Hazard> read(Touch touch, uint32_t offset);
-  std::optional<Hazard> write(Touch touch, uint32_t offset, const char* value);
-  void note_read(Cell& cell, Touch touch);
+  bool is_looked_at(Touch read, uint32_t offset) const;
+  bool read_run(const Run& run);
+  bool write_run(const Run& run, bool reads);
+  void note_reads(const Run& run);
+  void read_closely(Touch touch, uint32_t offset);
+  void write_closely(Touch touch, uint32_t offset, const char* value);
+  void store(uint32_t offset, uint32_t bytes, const char* values);
   void enter_log();
   void drop_log();
 
   const Site* sites_;
   char* memory_;
-  uint32_t grain_bits_;
-  std::vector<Cell> cells_;
+  uint32_t grain_bits_, block_start_;
+  Touches writes_, latest_reads_, other_reads_;
+  std::vector<uint32_t> agreeing_warps_;  // those that wrote the same value, if several threads did
   std::vector<Line> lines_;
   std::vector<LoggedRead> log_;
   uint32_t log_first_, log_end_;

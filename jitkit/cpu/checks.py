@@ -4,6 +4,7 @@ import enum
 import functools
 import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from jitkit.cpu.emit import I32, PTR, VOID, Function, Module, Value, constant
 
@@ -16,7 +17,7 @@ ANY_ORIGIN, NO_ORIGIN = -1, -2
 NULL = Value(PTR, "null")
 SITES = Value(PTR, "@checked.sites")
 
-_SITE = "{ptr, i32, i32, i32, i32, i32, i32}"
+_SITE = f"{{ptr{', i32' * 9}}}"
 
 
 class Flag(enum.IntFlag):
@@ -43,6 +44,19 @@ class Space(enum.IntEnum):
     LOCAL = 7
 
 
+class Site(NamedTuple):
+    """One instruction. The alignment and the element are the width unless they are given."""
+
+    place: str
+    flags: int = 0
+    origin: int = NO_ORIGIN
+    width: int = 0
+    alignment: int = 0
+    element: int = 0
+    used: int = -1
+    displacement: int = 0
+
+
 def tag(origin: int) -> int:
     """What is added to an address to say where it came from."""
     return (2 * origin + 1) << ADDRESS_BITS if 0 <= origin < MOST_ORIGINS else 0
@@ -58,30 +72,33 @@ class Runtime:
 
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._sites: dict[str, int] = {}
+        self._sites: list[str] = []
+        self._numbers: dict[tuple[Site, ...], int] = {}
         self._patterns: dict[tuple[int, ...], Value] = {}
         self._string = functools.cache(module.string)
 
-    def site(
-        self,
-        place: str,
-        flags: int = 0,
-        origin: int = NO_ORIGIN,
-        width: int = 0,
-        *,
-        alignment: int = 0,
-        element: int = 0,
-        used: int = -1,
-    ) -> int:
+    def site(self, *together: Site) -> int:
+        """The number of the first. Alike ones share it, as do the copies of an inlined line."""
+        if together not in self._numbers:
+            self._numbers[together] = len(self._sites)
+            reach = max(each.displacement + each.width for each in together)
+            self._sites += (self._spelled(each, len(together), reach) for each in together)
+        return self._numbers[together]
+
+    def _spelled(self, site: Site, count: int, reach: int) -> str:
+        place, flags, origin, width, alignment, element, used, displacement = site
         origin = origin if origin < MOST_ORIGINS else NO_ORIGIN
-        numbers = origin, flags, width, alignment or width, element or width, used
+        sizes = width, alignment or width, element or width
+        numbers = origin, flags, *sizes, used, displacement, count, reach
         fields = [self._string(place), *(constant(I32, number) for number in numbers)]
-        site = f"{_SITE} {{{', '.join(map(str, fields))}}}"
-        return self._sites.setdefault(site, len(self._sites))
+        return f"{_SITE} {{{', '.join(map(str, fields))}}}"
 
     def pattern(self, groups: int, offsets: Sequence[int]) -> Value:
         padded = [*offsets, *[0] * (LANES - len(offsets))]
-        words = groups, min(offsets), max(offsets), functools.reduce(operator.or_, offsets), *padded
+        inner = (lane for lane in range(len(offsets)) if lane % (LANES // groups))
+        step, *others = {offsets[lane] - offsets[lane - 1] for lane in inner} or {0}
+        bits = functools.reduce(operator.or_, offsets)
+        words = groups, min(offsets), max(offsets), bits, 0 if others else step, *padded
         if words not in self._patterns:
             name = f"@checked.pattern{len(self._patterns)}"
             data = f"[{len(words)} x i64] [{', '.join(f'i64 {word}' for word in words)}]"

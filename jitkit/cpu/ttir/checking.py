@@ -9,7 +9,7 @@ from functools import partial
 
 from jitkit import mlir
 from jitkit.cpu import checks
-from jitkit.cpu.checks import Flag, Order, Runtime
+from jitkit.cpu.checks import Flag, Order, Runtime, Site
 from jitkit.cpu.emit import I1, I32, I64, Function, Module, Value
 from jitkit.cpu.ttir import exact
 from jitkit.cpu.ttir import index as ix
@@ -91,7 +91,7 @@ class Checks:
         pointers = op.operands[0]
         origin = self._origins.get(pointers, checks.ANY_ORIGIN)
         size = size_of(held_as(pointers.type.pointee))
-        site = self._runtime.site(cx.module.source_line(op), flags, origin, size)
+        site = self._runtime.site(Site(cx.module.source_line(op), flags, origin, size))
         return _Checked(cx, pointers, cx.optional(op, mask) if mask else None, self._runtime, site)
 
     def _order(self, cx: Lowering, order: Order) -> None:
@@ -173,7 +173,7 @@ class _Checked(Access):
         adjacent = self.runtime.pattern(1, range(0, size * max(point.lanes, 1), size))
         if not point.lanes:
             return adjacent
-        start, is_adjacent = self._vector_start(point)
+        start, _, is_adjacent = self._vector_start(point, [size])
         return self.f.select(is_adjacent, adjacent, checks.NULL) if start else checks.NULL
 
 

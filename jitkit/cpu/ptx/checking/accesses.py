@@ -1,7 +1,9 @@
 """Puts a check before each access to memory, and notes those by which threads synchronise."""
 
+from collections.abc import Sequence
+
 from jitkit.cpu import checks
-from jitkit.cpu.checks import Flag, Order, Runtime
+from jitkit.cpu.checks import Flag, Order, Runtime, Site
 from jitkit.cpu.ptx import waits
 from jitkit.cpu.ptx.checking.edits import Code, Edits, negated
 from jitkit.cpu.ptx.checking.origins import Origins
@@ -12,9 +14,11 @@ from jitkit.cpu.ptx.syntax import (
     Address,
     Immediate,
     Instruction,
+    Label,
     Name,
     Operand,
     Register,
+    Statement,
     Variable,
     bits_of,
     callee,
@@ -23,6 +27,8 @@ from jitkit.cpu.ptx.syntax import (
 WIDEST_GRAIN = 4
 _SPACES = ("global", "shared", "local", "const", "param")
 _STRONG = ("volatile", "relaxed", "acquire", "release", "mmio", "cv")
+_HINT = "L2::cache_hint"
+_FURTHEST_IN_A_BATCH = 1 << 20
 _UPDATES = Flag.READS | Flag.WRITES | Flag.STRONG
 _ROW_BYTES = 16  # of ldmatrix, and the alignment of a row for wmma
 
@@ -30,7 +36,7 @@ _ROW_BYTES = 16  # of ldmatrix, and the alignment of a row for wmma
 class Accesses:
     def __init__(self, edits: Edits, origins: Origins, wraps: Wraps, runtime: Runtime) -> None:
         self._edits, self._origins, self._wraps, self._runtime = edits, origins, wraps, runtime
-        self._speculation = Speculation(edits)
+        self._speculation, self._batches = Speculation(edits), _batches(edits.body.statements)
         self.grain = WIDEST_GRAIN
         """The fewest bytes that are accessed at once in what may be shared memory."""
 
@@ -60,39 +66,40 @@ class Accesses:
 
     def _check(
         self,
-        item: Instruction,
-        flags: Flag,
-        width: int,
+        code: Code,
+        address: Operand,
+        space: str | None,
+        sites: Sequence[Site],
         *values: Operand,
-        operand: int = 0,
-        space: str | None = None,
+        type: str = "",
         plus: Operand | None = None,
-        at: Instruction | None = None,
         guard: Operand | None = None,
-        **details: int,
     ) -> None:
-        """`plus` is added to the operand's address. The check comes before `at`, or `item`."""
-        code, address = self._edits.before(at or item), item.inputs[operand]
-        if not isinstance(address, Address):
-            raise item.unsupported("it needs an address in brackets")
-        space = space or _space(item)
+        """`values` are those of a store, and `plus` is added to the address."""
+        assert isinstance(address, Address)
         if space in ("shared", None):
-            self.grain = min(self.grain, details.get("element", width))
+            self.grain = min(self.grain, sites[0].element or sites[0].width)
         base, origin = address.base, self._origins.origin_of(address)
+        if origin == checks.NO_ORIGIN and space == "local":  # which may be no host address
+            return
         if isinstance(base, Register) and base.bits == 32:
             base = code.value("%widen.s32", base)
-        elif origin == checks.NO_ORIGIN and space == "local":  # which may be no host address
-            return
         if origin != checks.NO_ORIGIN:
             base = code.value("add.s64", base, self._origins.addend(address))
         base = code.value("add.s64", base, plus) if plus else base
-        flags |= Flag.IN_SHARED if space == "shared" else 0
-        site = Immediate(self._runtime.site(item.place, flags, origin, width, **details))
-        text = ".".join(
-            ["%check", *["local"] * (space == "local"), *item.opcode.types[-1:] * bool(values)]
+        flag = Flag.IN_SHARED * (space == "shared")
+        site = self._runtime.site(*(s._replace(flags=s.flags | flag, origin=origin) for s in sites))
+        text = f"%check.{type}" if values else "%check.local" if space == "local" else "%check"
+        operands = (
+            Address(base, address.offset),
+            self._wraps.wrapped_lanes(address),
+            Immediate(site),
         )
-        wrapped = self._wraps.wrapped_lanes(address)
-        code.do(text, Address(base, address.offset), wrapped, site, *values, guard=guard)
+        code.do(text, *operands, *values, guard=guard)
+
+    def _check_first(self, item: Instruction, flags: Flag, width: int) -> None:
+        site = Site(item.place, flags, width=width)
+        self._check(self._edits.before(item), item.inputs[0], _space(item), [site])
 
     def _order(self, code: Code, order: Order, space: str | None) -> None:
         """A block's own memory orders nothing between blocks."""
@@ -102,67 +109,74 @@ class Accesses:
             code.do("%order", Immediate(order))
 
     def _load(self, item: Instruction) -> None:
-        if _space(item) == "param" and not item.reads:
+        if item not in self._batches or (_space(item) == "param" and not item.reads):
             return
-        is_strong, element = item.opcode.has(*_STRONG), _element(item)
-        flags, width = Flag.READS | (Flag.STRONG * is_strong), element * len(item.outputs)
-        used = 0
-        for part, output in enumerate(item.outputs):
-            choices = [] if is_strong else self._speculation.choices(item, output)
-            used |= (self._edits.is_used(output) and not choices) << part
-            for user, condition in choices:
-                self._check(
-                    item, flags, width, at=user, guard=condition, element=element, used=1 << part
-                )
-        self._check(item, flags, width, element=element, used=used)
+        first = min((_address(load) for load in self._batches[item]), key=lambda each: each.offset)
+        sites = [
+            self._site_of_load(load)._replace(displacement=_address(load).offset - first.offset)
+            for load in self._batches[item]
+        ]
+        self._check(self._edits.before(item), first, _space(item), sites)
         if waits.is_poll(item.opcode):
             self._order(self._edits.after(item), Order.ACQUIRE, _space(item))
 
+    def _site_of_load(self, load: Instruction) -> Site:
+        """The parts that may have been loaded in advance get checks of their own."""
+        is_strong, element, used = load.opcode.has(*_STRONG), _element(load), 0
+        flags = Flag.READS | Flag.STRONG * is_strong
+        site = Site(load.place, flags, width=element * len(load.outputs), element=element)
+        for part, output in enumerate(load.outputs):
+            choices = [] if is_strong else self._speculation.choices(load, output)
+            used |= (self._edits.is_used(output) and not choices) << part
+            for user, condition in choices:
+                code, chosen = self._edits.before(user), site._replace(used=1 << part)
+                self._check(code, load.inputs[0], "shared", [chosen], guard=condition)
+        return site._replace(used=used)
+
     def _store(self, item: Instruction) -> None:
-        is_strong, element, values = item.opcode.has(*_STRONG), _element(item), item.inputs[1:]
-        values = values[: 4 if item.opcode.has("v4") else 2 if item.opcode.has("v2") else 1]
-        flags, compared = (
-            Flag.WRITES | (Flag.STRONG * is_strong),
-            values * (_space(item) != "local"),
-        )
-        self._check(item, flags, element * len(values), *compared, element=element)
+        code, opcode, space = self._edits.before(item), item.opcode, _space(item)
+        count, is_strong = 4 if opcode.has("v4") else 1 + opcode.has("v2"), opcode.has(*_STRONG)
+        flags, element = Flag.WRITES | Flag.STRONG * is_strong, _element(item)
+        site = Site(item.place, flags, width=element * count, element=element)
+        values = [] if space == "local" else item.inputs[1 : 1 + count]
+        self._check(code, item.inputs[0], space, [site], *values, type=opcode.types[-1])
         if is_strong:
-            self._order(self._edits.before(item), Order.RELEASE, _space(item))
+            self._order(code, Order.RELEASE, space)
 
     def _atomic(self, item: Instruction) -> None:
         is_heeded = any(map(self._edits.is_used, item.outputs))
         is_store = item.opcode.has("exch") and not is_heeded
-        self._check(item, _UPDATES & ~Flag.READS if is_store else _UPDATES, _element(item))
+        self._check_first(item, _UPDATES & ~Flag.READS if is_store else _UPDATES, _element(item))
         self._order(self._edits.before(item), Order.RELEASE, _space(item))
         if is_heeded:
             self._order(self._edits.after(item), Order.ACQUIRE, _space(item))
 
     def _mbarrier(self, item: Instruction) -> None:
         if item.opcode.has("init", "inval"):
-            self._check(item, Flag.WRITES if item.opcode.has("init") else Flag(0), 8)
+            self._check_first(item, Flag.WRITES if item.opcode.has("init") else Flag(0), 8)
         elif item.opcode.has("test_wait"):
-            self._check(item, Flag.READS | Flag.STRONG, 8)
+            self._check_first(item, Flag.READS | Flag.STRONG, 8)
             self._order(self._edits.after(item), Order.ACQUIRE, "shared")
         else:
-            self._check(item, _UPDATES, 8)
+            self._check_first(item, _UPDATES, 8)
             self._order(self._edits.before(item), Order.RELEASE, "shared")
 
     def _copy(self, item: Instruction) -> None:
         """It counts as done when it is issued. A last operand may say to read fewer bytes."""
-        size, *rest = item.inputs[2 : len(item.inputs) - item.opcode.has("L2::cache_hint")]
-        if not isinstance(size, Immediate):
+        target, source, size, *rest = item.inputs[: len(item.inputs) - item.opcode.has(_HINT)]
+        if not isinstance(size, Immediate) or not isinstance(source, Address):
             return
-        code, width = self._edits.before(item), int(size.value)
-        self._check(item, Flag.WRITES, width, space="shared")
+        code, read = self._edits.before(item), Site(item.place, Flag.READS, width=int(size.value))
+        self._check(code, target, "shared", [read._replace(flags=Flag.WRITES)])
         if not rest or (isinstance(rest[0], Register) and rest[0].bits == 1):
-            guard = negated(rest[0]) if rest else None
-            self._check(item, Flag.READS, width, operand=1, space="global", guard=guard)
+            self._check(code, source, "global", [read], guard=negated(rest[0]) if rest else None)
             return
         count = code.value("min.u32", rest[0], size, bits=32)
         reads = code.value("setp.ne.u32", count, Immediate(0), bits=1)
         last = code.value("add.s64", code.value("cvt.u64.u32", count), Immediate(-1))
-        self._check(item, Flag.READS, 1, operand=1, space="global", guard=reads, alignment=width)
-        self._check(item, Flag.READS, 1, operand=1, space="global", guard=reads, plus=last)
+        byte = read._replace(width=1)
+        self._check(code, source, "global", [byte._replace(alignment=read.width)], guard=reads)
+        self._check(code, source, "global", [byte], plus=last, guard=reads)
 
     def _matrix(self, item: Instruction) -> None:
         """Each row is checked as one lane's, and the lanes keep step."""
@@ -178,14 +192,47 @@ class Accesses:
         has_row = code.value("setp.lt.u32", lane, Immediate(rows), bits=1)
         flags = Flag.WRITES if item.opcode.has("store") else Flag.READS
         code.do("%in_step")
-        alignment = min(width, _ROW_BYTES)
-        self._check(item, flags, width, plus=plus, guard=has_row, alignment=alignment, element=4)
+        site = Site(item.place, flags, width=width, alignment=min(width, _ROW_BYTES), element=4)
+        self._check(code, item.inputs[0], _space(item), [site], plus=plus, guard=has_row)
         self._edits.after(item).do("%in_step")
 
 
+def _batches(statements: Sequence[Statement]) -> dict[Instruction, list[Instruction]]:
+    """By its first, each set of loads from one pointer that only arithmetic and loads part."""
+    batches: dict[Instruction, list[Instruction]] = {}
+    unfinished: dict[Operand, list[Instruction]] = {}
+    for item in statements:
+        if isinstance(item, Label):
+            unfinished.clear()
+            continue
+        is_access = bool(item.inputs) and isinstance(item.inputs[0], Address)
+        is_load = is_access and item.opcode.name in ("ld", "ldu")
+        is_plain = not (item.guard or waits.needs_kernel(item.opcode) or item.opcode.name == "call")
+        if is_load:
+            base = _address(item).base
+            if not (is_plain and base in unfinished and _may_join(item, unfinished[base][0])):
+                unfinished[base] = batches[item] = []
+            unfinished[base].append(item)
+        if not (is_plain and item.outputs and is_load == is_access):
+            unfinished.clear()
+        for register in item.writes:
+            unfinished.pop(register, None)
+    return batches
+
+
+def _may_join(load: Instruction, first: Instruction) -> bool:
+    distance = abs(_address(load).offset - _address(first).offset)
+    is_aligned = distance % (_element(load) * len(load.outputs)) == 0
+    return load.opcode == first.opcode and is_aligned and distance < _FURTHEST_IN_A_BATCH
+
+
+def _address(item: Instruction) -> Address:
+    assert isinstance(item.inputs[0], Address)
+    return item.inputs[0]
+
+
 def _space(item: Instruction) -> str | None:
-    address = item.inputs[0]
-    base = address.base if isinstance(address, Address) else None
+    base = _address(item).base
     return item.opcode.choice(*_SPACES) or (base.space if isinstance(base, Variable) else None)
 
 

@@ -3,7 +3,7 @@
 import functools
 import operator
 
-from jitkit.cpu.checks import Flag, Runtime
+from jitkit.cpu.checks import Flag, Runtime, Site
 from jitkit.cpu.ptx import waits
 from jitkit.cpu.ptx.checking.edits import Edits
 from jitkit.cpu.ptx.flow import Block
@@ -19,7 +19,7 @@ def add(item: Instruction, edits: Edits, runtime: Runtime) -> None:
     if waits.is_barrier(opcode):
         is_aligned = opcode.name == "bar" or opcode.has("aligned")
         flags = Flag.ALIGNED * is_aligned | Flag.WAITS * (not opcode.has("arrive"))
-        site = Immediate(runtime.site(item.place, flags))
+        site = Immediate(runtime.site(Site(item.place, flags)))
         number, count, *_ = *item.inputs[: len(item.inputs) - opcode.has("red")], _NOTHING
         edits.before(item).do("%arrive", site, number, count)
         edits.after(item).do("%depart", site, _NOTHING)
@@ -29,7 +29,7 @@ def add(item: Instruction, edits: Edits, runtime: Runtime) -> None:
             is_lost = isinstance(operand, Register) and operand in item.outputs
             return edits.before(item).value("mov.b32", operand, bits=32) if is_lost else operand
 
-        site = Immediate(runtime.site(item.place))
+        site = Immediate(runtime.site(Site(item.place)))
         mode = opcode.choice("up", "down", "bfly", "idx") if opcode.name == "shfl" else None
         details = map(kept, item.inputs[1:] if mode else item.inputs[-1:])
         edits.after(item).do(f"%meet.{mode}.b32" if mode else "%meet.b32", site, *details, _NOTHING)

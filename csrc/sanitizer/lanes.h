@@ -1,0 +1,47 @@
+// Where the lanes of one access point.
+#pragma once
+
+#include <algorithm>
+
+#include "sanitizer/abi.h"
+
+namespace jitkit::sanitizer {
+
+template <class Action>
+void each_bit(uint32_t bits, Action action) {
+  for (; bits; bits &= bits - 1) action(uint32_t(__builtin_ctz(bits)));
+}
+
+// Some lanes of a warp at one instruction.
+struct Visit {
+  uint32_t site, warp, lanes;
+};
+
+inline constexpr Pattern kEachLane{kLanes, 0, 0, 0, 0, {}};
+
+struct Addresses {
+  int64_t operator[](uint32_t lane) const {
+    return firsts[lane * pattern.groups / kLanes] + pattern.offsets[lane];
+  }
+
+  // Calls `action(lane, count, address)` for each run of lanes that access adjacent elements.
+  template <class Action>
+  void each_run(uint64_t lanes, int64_t width, Action action) const {
+    const uint32_t last_in_group = kLanes / uint32_t(pattern.groups) - 1;
+    for (uint32_t lane, end; lanes; lanes = lanes >> end << end) {
+      lane = __builtin_ctzll(lanes);
+      const uint32_t active_end = lane + __builtin_ctzll(~(lanes >> lane));
+      const int64_t start = (*this)[lane];
+      end = lane;
+      do {
+        end = pattern.step == width ? std::min((end | last_in_group) + 1, active_end) : end + 1;
+      } while (end < active_end && (*this)[end] == start + (end - lane) * width);
+      action(lane, end - lane, start);
+    }
+  }
+
+  const Pattern& pattern;
+  const int64_t* firsts;  // of each group
+};
+
+}  // namespace jitkit::sanitizer
