@@ -12,7 +12,7 @@ def run(source, *args, device="cpu", grid=1, block=32, **options):
     """Launches `k`, and copies what it wrote back into the NumPy arguments."""
     kernel = jk.from_source(source, "k") if isinstance(source, str) else source
     moved = [torch.from_numpy(x).to(device) if isinstance(x, np.ndarray) else x for x in args]
-    kernel[grid](*moved, block=block, **options)
+    kernel[grid](*moved, block=block, device=device, **options)
     for array, tensor in zip(args, moved, strict=True):
         if isinstance(array, np.ndarray):
             array[...] = tensor.cpu().numpy()

@@ -196,7 +196,13 @@ CASES, SOURCES = zip(
     on_values("abs.f64", "f64", 1, abs),
     on_values("copysign.f32", "f32", 2, lambda a, b: math.copysign(b, a)),
     on_values("cvt.rna.tf32.f32", "f32", 1, tf32, 32),
-    on_values("set.ltu.f32.f32", "f32", 2, lambda a, b: float(not a >= b)),
+    # Doubled, since ptxas 13.0 turns a bare 1.0 into the integer 1 when it is widened.
+    on_values(
+        ".reg .f32 t; set.ltu.f32.f32 t, %1, %2; add.f32 %0, t, t;",
+        "f32",
+        2,
+        lambda a, b: 2.0 * (not a >= b),
+    ),
     predicate("setp.ne.f64 p, %1, %2", "f64", 2, lambda a, b: a < b or a > b),
     predicate("setp.geu.f16 p, %1, %2", "f16", 2, lambda a, b: not a < b),
     predicate("testp.finite.f32 p, %1", "f32", 1, math.isfinite),

@@ -61,7 +61,14 @@ def arithmetic(type):
         yield typed("neg", 1, operator.neg)
 
 
+def is_unspecified(start, length, n):
+    """Both must be under 256. On 32 bits, GPUs take the low byte of a larger one."""
+    return n == 64 and max(start, length) > 255
+
+
 def extract(a, start, length, type):
+    if is_unspecified(start, length, int(type[1:])):
+        return None
     bits, start, length = bit_list(a, int(type[1:])), start & 255, length & 255
     fill = bits[min(start + length, len(bits)) - 1] if type[0] == "s" and length else 0
     taken = bits[start : start + length]
@@ -69,6 +76,8 @@ def extract(a, start, length, type):
 
 
 def insert(a, b, start, length, n):
+    if is_unspecified(start, length, n):
+        return None
     start, length = start & 255, length & 255
     return from_bits(
         a >> i - start & 1 if 0 <= i - start < length else b >> i & 1 for i in range(n)
@@ -107,7 +116,7 @@ def permute(a, b, control):
 
 
 def nth_set(word, base, offset):
-    if base > 31:
+    if base > 31 or offset == 1 << 31:  # which has no absolute value
         return None
     offset = signed(offset, 32)
     places = range(base, 32) if offset > 0 else range(base, -1, -1) if offset else [base]
@@ -238,4 +247,4 @@ def test_integer_instructions_follow_the_manual(device, block):
     generator = random.Random(0)
     operands = [operands_for(item, generator) for item in CASES]
     results = evaluate(CASES, operands, device, block)
-    assert mismatches(CASES, operands, results, same_bits) == []
+    assert not (wrong := mismatches(CASES, operands, results, same_bits)), "\n".join(wrong)

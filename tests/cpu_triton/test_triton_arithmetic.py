@@ -200,6 +200,6 @@ def test_map_elementwise(device):
         store_rows(out, i, 64, (low, high, mixed))
 
     (a, b), out = torch.randn(2, 64, device=device), torch.empty(3, 64, device=device)
-    kernel[(1,)](a, b, out)
+    kernel[(1,)](a, b, out, num_warps=1)
     mixed = torch.stack([a[::2] + a[1::2], a[::2] - a[1::2]], 1).flatten()
     assert torch.equal(out, torch.stack([a.minimum(b), a.maximum(b), mixed]))

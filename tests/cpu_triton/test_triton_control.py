@@ -99,7 +99,9 @@ def test_while_loop_over_a_tile(device):
     assert out.tolist() == [steps(n) for n in range(1, 33)]
 
 
-def test_early_returns_in_kernels_and_helpers(device):
+def test_early_returns_in_kernels_and_helpers():
+    """On the CPU only: Triton 3.6 cannot compile it for a GPU."""
+
     @triton.jit
     def pick(x, tile, step):
         if step == 1:
@@ -122,7 +124,7 @@ def test_early_returns_in_kernels_and_helpers(device):
             return
         tl.store(out + program * 64 + i, tile)
 
-    x, out = torch.arange(64.0, device=device), torch.zeros(6, 64, device=device)
+    x, out = torch.arange(64.0), torch.zeros(6, 64)
     kernel[(6,)](x, out, 5)
     expected = [x + 1, 3 * x + 2, -9 * x - 6, 10 * x + 6, 21 * x + 12, 0 * x]
     assert torch.equal(out, torch.stack(expected))

@@ -66,7 +66,9 @@ def test_scans_keep_their_order(device, shape, axis):
     assert torch.equal(backward, recurrence(x.flip(axis), y.flip(axis)).flip(axis))
 
 
-def test_a_combiner_may_loop_and_branch(device):
+def test_a_combiner_may_loop_and_branch():
+    """On the CPU only: Triton 3.6 cannot compile it for a GPU."""
+
     @triton.jit
     def gcd(a, b):
         while b != 0:
@@ -79,7 +81,7 @@ def test_a_combiner_may_loop_and_branch(device):
         store_tile(reduced, tl.reduce(tile, 1, gcd))
         store_tile(scanned, tl.associative_scan(tile, 1, gcd))
 
-    x = torch.randint(1, 5, (4, 16), device=device) * torch.tensor([[6], [10], [7], [1]]).to(device)
+    x = torch.randint(1, 5, (4, 16)) * torch.tensor([[6], [10], [7], [1]])
     reduced, scanned, expected = (
         torch.empty_like(x[:, 0]).contiguous(),
         torch.empty_like(x),

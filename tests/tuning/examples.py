@@ -7,8 +7,9 @@ __global__ void work(float* x, int n, int delay) {
     if (MODE == -1) *(volatile int*)8 = 0;
     while (MODE == -2) ((volatile float*)x)[0] = 1;
     static_assert(MODE != -3, "does not compile");
-    volatile int spin = 0;
-    for (int i = 0; i < 20000 * delay; ++i) spin = spin + 1;
+    float spin = n;
+    for (int i = 0; i < 20000 * delay; ++i) spin = spin * 0.5f + 1;
+    if (spin < 0) return;
     for (int i = threadIdx.x; i < n; i += blockDim.x) x[i] += MODE > 0 ? 1 + MODE : 1;
 }"""
 CRASHES, HANGS, BROKEN, WRONG = -1, -2, -3, 1

@@ -263,7 +263,8 @@ def error_chain(error: BaseException) -> list[tuple[str | None, int, str]]:
         chain.append((cause.src, getattr(cause.node, "lineno", 1), cause.error_message or ""))
         cause = cause.__cause__
     if cause is not None and not (chain and chain[-1][2]):
-        chain.append((None, 0, f"{type(cause).__name__}: {cause}"))
+        hint = ". Triton has printed the reason to stderr." * ("PassManager::run" in str(cause))
+        chain.append((None, 0, f"{type(cause).__name__}: {cause}{hint}"))
     return chain
 
 
