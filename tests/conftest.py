@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +14,9 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["JITKIT_CACHE_DIR"] = _cache.name
     for _name in ("JITKIT_SHARED_CACHE", "JITKIT_CACHE_LIMIT", "JITKIT_LOG"):
         os.environ.pop(_name, None)
+    # The scripts that tests start import from this folder too.
+    _paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])

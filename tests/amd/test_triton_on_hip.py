@@ -65,7 +65,7 @@ def test_torch_for_rocm_calls_its_devices_cuda(run_python):
         torch.version.hip = "7.0"
         print(hip.events_of(jk.synchronize, torch.device("cuda:2"))[0]["device"])
     """
-    assert run_python(script, PYTHONPATH=str(build.HERE.parent)).split() == ["2"]
+    assert run_python(script).split() == ["2"]
 
 
 def test_compile_takes_a_device_for_its_target(copy, x):

@@ -2,7 +2,6 @@
 
 import json
 import struct
-from pathlib import Path
 
 import pytest
 
@@ -45,7 +44,7 @@ def run_with_plugin(tmp_path, run_python):
     (info / "METADATA").write_text("Name: toy-device\nVersion: 1\n")
     (info / "entry_points.txt").write_text(POINTS)
     (tmp_path / "toy_device.py").write_text(PROVIDER)
-    return lambda script: run_python(START + script, PYTHONPATH=str(Path(__file__).parents[1]))
+    return lambda script: run_python(START + script)
 
 
 def test_a_launch_reaches_it_checked_and_packed(run_with_plugin):

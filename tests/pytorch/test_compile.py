@@ -2,7 +2,6 @@
 
 import collections
 import enum
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,8 +10,6 @@ from pytorch import ops
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import jitkit as jk
-
-TESTS = str(Path(__file__).parent.parent)
 
 
 @pytest.fixture(autouse=True)
@@ -149,7 +146,7 @@ def test_an_exported_program_loads_in_another_process(strict, tmp_path, run_pyth
         import pytorch.ops
         print(torch.export.load(sys.argv[1]).module()(torch.ones(99)).sum().item())
     """
-    assert run_python(script, tmp_path / "model.pt2", PYTHONPATH=TESTS) == f"{32.0 * 99}\n"
+    assert run_python(script, tmp_path / "model.pt2") == f"{32.0 * 99}\n"
 
 
 def test_the_first_format_of_a_launch_still_runs_and_is_checked():

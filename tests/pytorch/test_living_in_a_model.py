@@ -2,7 +2,6 @@ import copy
 import pickle
 import pydoc
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,8 +36,7 @@ def test_data_loader_workers(method, run_python):
             (batch,) = torch.utils.data.DataLoader(ops.Doubling(ops.scaled), 4, **options)
             print(batch[:, 0].tolist())
     """
-    tests = str(Path(__file__).parent.parent)
-    assert run_python(script, method, PYTHONPATH=tests) == "[0.0, 2.0, 4.0, 6.0]\n"
+    assert run_python(script, method) == "[0.0, 2.0, 4.0, 6.0]\n"
 
 
 def test_the_profiler_shows_kernels_by_name(device):

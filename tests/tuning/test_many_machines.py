@@ -4,9 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
-
-TESTS = str(Path(__file__).parent.parent)
 
 RANK = """
 import json, sys, torch, torch.distributed as dist
@@ -35,7 +32,7 @@ dist.destroy_process_group()
 
 
 def test_ranks_agree_although_one_fails_a_candidate_or_meets_a_key_alone(tmp_path):
-    environment = os.environ | {"PYTHONPATH": TESTS, "GLOO_SOCKET_IFNAME": "lo"}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     ranks = [
         subprocess.Popen(
             [sys.executable, "-c", RANK, str(rank), tmp_path / "store"],
@@ -88,7 +85,6 @@ def test_candidates_spread_over_ray_and_outlive_workers(run_python, tmp_path):
         machines.shutdown()
         """,
         tmp_path / "result.json",
-        PYTHONPATH=TESTS,
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # keeps Ray on the loopback address
     )
