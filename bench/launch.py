@@ -52,6 +52,12 @@ def large(
 # fmt: on
 
 
+class PatchedTimer(timeit.Timer):
+    def timeit(self, number: int) -> float:
+        with jk.patch_triton():
+            return super().timeit(number)
+
+
 def cuda_kernel(names: list[str], tensors: int) -> jk.Kernel:
     declared = [f"{'float*' if i < tensors else 'int'} {name}" for i, name in enumerate(names)]
     source = f"""__global__ void copy({", ".join(declared)}) {{
@@ -87,14 +93,15 @@ def timers(jitted, tensors: int, floor) -> dict[tuple[str, str], timeit.Timer]:
         "floor": floor,
     }
 
-    def timer(start: str, kernel=None) -> timeit.Timer:
-        return timeit.Timer(f"{start}{', '.join(names)})", globals=scope | {"kernel": kernel})
+    def timer(start: str, kernel=None, kind=timeit.Timer) -> timeit.Timer:
+        return kind(f"{start}{', '.join(names)})", globals=scope | {"kernel": kernel})
 
     ours = {"jitkit, Triton": jk.kernel(jitted), "jitkit, CUDA C": cuda_kernel(names, tensors)}
     result = {}
     for name, kernel in {"Triton": jitted, **ours}.items():
         result[name, "k[tuple]"] = timer("kernel[grid](", kernel)
         result[name, "k[lambda meta]"] = timer("kernel[of_meta](", kernel)
+    result["patch_triton", "k[tuple]"] = timer("kernel[grid](", jitted, PatchedTimer)
     for name, kernel in ours.items():
         kernel.bind(grid=lambda n: (n + 127) // 128)
         result[name, "grid=lambda n"] = timer("kernel(", kernel)
@@ -110,6 +117,9 @@ def timers(jitted, tensors: int, floor) -> dict[tuple[str, str], timeit.Timer]:
         result[name, "tuned, k[meta]"] = timer("kernel[of_meta](", kernel)
         if name in ours:
             result[name, "tuned, lambda n"] = timer("kernel(", kernel)
+    result["patch_triton", "tuned, k[tuple]"] = timer(
+        "kernel[grid](", tuned["Triton"], PatchedTimer
+    )
     result["unchecked floor", "k[tuple]"] = timer(f"floor(function, {LENGTH // 128}, ")
     return result
 
