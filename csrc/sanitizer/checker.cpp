@@ -224,8 +224,7 @@ void Checker::access(Visit visit, const Pattern* pattern, const uint64_t* firsts
   if (in_shared) record_shared({visit.site, visit.warp, in_shared}, {kEachLane, addresses}, values);
 }
 
-[[gnu::noinline]] void Checker::record_shared(Visit visit, Addresses addresses,
-                                              const char* values) {
+inline void Checker::record_shared(Visit visit, Addresses addresses, const char* values) {
   try {
     shared_->access(visit, addresses, values);
   } catch (const Hazard& hazard) {

@@ -12,16 +12,22 @@ void each_bit(uint32_t bits, Action action) {
   for (; bits; bits &= bits - 1) action(uint32_t(__builtin_ctz(bits)));
 }
 
-// Some lanes of a warp at one instruction.
+// Some lanes of a warp at one instruction. It fits a register, which makes calls twice as fast.
 struct Visit {
-  uint32_t site, warp, lanes;
+  uint32_t site : 24, warp : 8, lanes;
 };
 
 inline constexpr Pattern kEachLane{kLanes, 0, 0, 0, 0, {}};
 
 struct Addresses {
   int64_t operator[](uint32_t lane) const {
-    return firsts[lane * pattern.groups / kLanes] + pattern.offsets[lane];
+    return firsts[lane * uint32_t(pattern.groups) / kLanes] + pattern.offsets[lane];
+  }
+
+  // A guess, from the first two lanes.
+  bool is_scattered(uint32_t lanes, int64_t width) const {
+    const uint32_t first = __builtin_ctz(lanes);
+    return !(lanes >> first & 2) || (*this)[first + 1] != (*this)[first] + width;
   }
 
   // Calls `action(lane, count, address)` for each run of lanes that access adjacent elements.

@@ -38,7 +38,7 @@ void Meetings::find_lanes() {
   }
 }
 
-void Meetings::arrive(Visit visit, uint32_t number, uint32_t threads) {
+[[gnu::noinline]] void Meetings::arrive(Visit visit, uint32_t number, uint32_t threads) {
   is_used_ = true;
   expect_none_absent(visit.warp, visit.lanes);
   if (number >= Ordering::kBarriers) {
@@ -57,20 +57,21 @@ void Meetings::arrive(Visit visit, uint32_t number, uint32_t threads) {
   warp.barrier_site = visit.site;
   if (threads) return shared_ ? shared_->ordering.release(visit.warp, number) : void();
 
-  const Visit first = first_at_barrier_.value_or(visit);
-  first_at_barrier_ = first;
-  const Site &ours = scene_.sites[visit.site], &theirs = scene_.sites[first.site];
-  if (first.site != visit.site && ours.flags & theirs.flags & Site::kAligned) {
-    scene_.report(visit.site, first_thread(visit.warp, visit.lanes), "a divergent barrier",
-                  "It waits here while ",
-                  scene_.thread_named(first_thread(first.warp, first.lanes)),
-                  " waits at another barrier, at ", theirs.place, ". ", kUniformAdvice);
-  }
+  if (!first_at_barrier_) first_at_barrier_ = visit;
+  if (first_at_barrier_->site != visit.site) compare_barriers(visit, *first_at_barrier_);
 }
 
-void Meetings::depart(Visit visit, uint32_t join) {
+void Meetings::compare_barriers(Visit ours, Visit theirs) const {
+  const Site& other = scene_.sites[theirs.site];
+  if (!(scene_.sites[ours.site].flags & other.flags & Site::kAligned)) return;
+  scene_.report(ours.site, first_thread(ours.warp, ours.lanes), "a divergent barrier",
+                "It waits here while ",
+                scene_.thread_named(first_thread(theirs.warp, theirs.lanes)),
+                " waits at another barrier, at ", other.place, ". ", kUniformAdvice);
+}
+
+[[gnu::noinline]] void Meetings::depart(Visit visit, uint32_t join) {
   Warp& warp = warps_[visit.warp];
-  if (!(warp.at_barrier & visit.lanes)) return;  // the first to leave has settled it
   const Barrier& barrier = barriers_[warp.barrier];
   if (!barrier.threads) return complete(visit.site, join);
   warp.at_barrier = 0;
@@ -93,7 +94,8 @@ void Meetings::depart(Visit visit, uint32_t join) {
 void Meetings::complete(uint32_t site, uint32_t join) {
   for (uint32_t index = 0; index < warp_count_; ++index) {
     Warp& warp = warps_[index];
-    note_absent({site, index, warp.existing & ~warp.at_barrier}, join);
+    if (const uint32_t absent = warp.existing & ~warp.at_barrier)
+      note_absent({site, index, absent}, join);
     warp.at_barrier = 0;
   }
   first_at_barrier_.reset();
@@ -125,7 +127,7 @@ void Meetings::meet(Visit visit, uint32_t join, uint32_t present, const uint32_t
     }
     if (met >> lane & 1) return;
     met |= named;
-    note_absent({visit.site, visit.warp, named & ~present}, join);
+    if (named & ~present) note_absent({visit.site, visit.warp, named & ~present}, join);
     if ((named & present) == warp.existing) {
       keep_step(visit.warp);
     } else if (shared_) {
@@ -139,7 +141,6 @@ void Meetings::keep_step(uint32_t warp) {
 }
 
 void Meetings::note_absent(Visit absent, uint32_t join) {
-  if (!absent.lanes) return;
   is_used_ = true;
   Warp& warp = warps_[absent.warp];
   warp.absent = absent.lanes;
@@ -159,9 +160,8 @@ uint32_t& Meetings::passed(uint32_t join, uint32_t warp) {
   return passed_[(join - 1) * warp_count_ + warp];
 }
 
-void Meetings::expect_none_absent(uint32_t index, uint32_t lanes) const {
+void Meetings::report_absent(uint32_t index, uint32_t lanes) const {
   const Warp& warp = warps_[index];
-  if (!(warp.absent & lanes)) return;
   const bool is_barrier = scene_.sites[warp.missed_site].flags & Site::kWaits;
   scene_.report(warp.missed_site, first_thread(index, warp.absent & lanes),
                 is_barrier ? "a barrier is skipped" : "a warp function is skipped",

@@ -17,6 +17,18 @@ class Meetings {
 
   void start_block(SharedMemory* shared);
 
+  // Of a block's warps, all but the first to come and the first to leave have little to do.
+  bool arrive_as_others(Visit visit, uint32_t barrier, uint32_t threads) {
+    Warp& warp = warps_[visit.warp];
+    const bool is_usual = first_at_barrier_ && first_at_barrier_->site == visit.site &&
+                          !(barrier | threads | warp.absent | barriers_[0].threads);
+    if (is_usual) warp.at_barrier |= visit.lanes, warp.barrier = 0, warp.barrier_site = visit.site;
+    return is_usual;
+  }
+  bool is_at_barrier(uint32_t warp, uint32_t lanes) const {
+    return warps_[warp].at_barrier & lanes;
+  }
+
   void arrive(Visit visit, uint32_t barrier, uint32_t threads);
   void depart(Visit visit, uint32_t join);
   void await(Visit visit);
@@ -41,7 +53,11 @@ class Meetings {
   void find_lanes();
   void complete(uint32_t site, uint32_t join);
   void note_absent(Visit absent, uint32_t join);
-  void expect_none_absent(uint32_t warp, uint32_t lanes) const;
+  void expect_none_absent(uint32_t warp, uint32_t lanes) const {
+    if (warps_[warp].absent & lanes) report_absent(warp, lanes);
+  }
+  [[gnu::cold]] void report_absent(uint32_t warp, uint32_t lanes) const;
+  [[gnu::cold]] void compare_barriers(Visit ours, Visit theirs) const;
   uint32_t& passed(uint32_t join, uint32_t warp);
 
   const Scene& scene_;

@@ -142,6 +142,7 @@ void jitkit_check_recall(const CpuLaunch* launch, uint32_t lanes, uint64_t* valu
 
 int32_t jitkit_check_arrive(const CpuLaunch* launch, uint32_t site, uint32_t warp, uint32_t lanes,
                             uint32_t barrier, uint32_t threads) {
+  if (checker_of(launch).meetings.arrive_as_others({site, warp, lanes}, barrier, threads)) return 0;
   return attempt(launch, [&](Checker& checker) {
     checker.meetings.arrive({site, warp, lanes}, barrier, threads);
   });
@@ -149,6 +150,7 @@ int32_t jitkit_check_arrive(const CpuLaunch* launch, uint32_t site, uint32_t war
 
 int32_t jitkit_check_depart(const CpuLaunch* launch, uint32_t site, uint32_t warp, uint32_t lanes,
                             uint32_t join) {
+  if (!checker_of(launch).meetings.is_at_barrier(warp, lanes)) return 0;
   return attempt(launch,
                  [&](Checker& checker) { checker.meetings.depart({site, warp, lanes}, join); });
 }

@@ -1,13 +1,16 @@
 #include "sanitizer/shared_memory.h"
 
 #include <cstring>
+#include <functional>
 #include <memory>
+#include <numeric>
 
 namespace jitkit::sanitizer {
 namespace {
 
-constexpr uint32_t kLineBytes = 64;
-constexpr size_t kLongestLog = 1 << 17;
+constexpr uint32_t kLineBytes = 64, kWordsInCell = 7;
+constexpr uint32_t kOldAge = 1 << 30;  // times are compared as signed, which vectors do faster
+constexpr size_t kLongestLog = 1 << 17, kLongestSearchedLog = 32;
 
 // The bits of `line` that stand for the bytes from `first` up to `end`.
 uint64_t bytes_in(uint32_t line, uint32_t first, uint32_t end) {
@@ -25,34 +28,60 @@ bool is_used(const Site& site, uint32_t part) { return site.used >> part % 32 & 
 struct SharedMemory::Run {
   Touch at(uint32_t index) const { return {first.time, first.who + (index >> cells_bits)}; }
 
-  bool follows(Touch earlier, uint32_t index) const {
-    const uint32_t difference = (earlier.who ^ at(index).who) % Touch::kStrong;
-    return (earlier.time < settled) | (difference == 0) |
-           ((difference < kLanes) & (earlier.time < warp_met));
+  // With `strength`, two strong accesses also pass.
+  uint32_t follows(Touch earlier, uint32_t index, uint32_t strength) const {
+    const int32_t time = earlier.time, difference = (earlier.who ^ at(index).who) % Touch::kStrong;
+    return (time < settled) | (difference == 0) | ((earlier.who & strength) != 0) |
+           ((difference < int32_t{kLanes}) & (time < warp_met));
   }
-  bool tolerates(Touch earlier, uint32_t index) const {
-    return follows(earlier, index) | ((earlier.who & first.who & Touch::kStrong) != 0);
+
+  bool follows_all(Touches touches, uint32_t strength) const {
+    uint32_t are_settled = 1, are_followed = 1;
+    if (count == 1) return follows(touches[cell], 0, strength);
+    for (size_t i = 0; i < count; ++i) are_settled &= int32_t(touches.times[cell + i]) < settled;
+    if (are_settled) return true;
+    for (uint32_t i = 0; i < count; ++i) are_followed &= follows(touches[cell + i], i, strength);
+    return are_followed;
+  }
+  bool tolerates_all(Touches touches) const {
+    return follows_all(touches, first.who & Touch::kStrong);
+  }
+
+  bool are_since(Touches touches, int32_t time) const {
+    uint32_t all = 1;
+    for (size_t i = 0; i < count; ++i) all &= int32_t(touches.times[cell + i]) >= time;
+    return all;
+  }
+
+  void mark(Touches touches) const {
+    const Run run = *this;
+    std::fill_n(touches.times + cell, count, first.time);
+    for (uint32_t i = 0; i < run.count; ++i) touches.whos[run.cell + i] = run.at(i).who;
   }
 
   Touch first;
   size_t cell;
   uint32_t count, cells_bits;  // of all the lanes; and of each, as a power of two
-  uint32_t settled, warp_met;
+  int32_t settled, warp_met;
 };
 
 SharedMemory& SharedMemory::prepared(const Site* sites, char* memory, uint32_t bytes,
                                      uint32_t grain) {
   thread_local std::unique_ptr<SharedMemory> own;
-  if (!own || own->ordering.now() > INT32_MAX) own = std::make_unique<SharedMemory>();
+  if (!own || own->ordering.now() > kOldAge) own = std::make_unique<SharedMemory>();
   own->sites_ = sites;
   own->memory_ = memory;
   own->grain_bits_ = __builtin_ctz(grain);
   own->lines_.resize(bytes / kLineBytes + 1);
   const size_t cells = own->lines_.size() * kLineBytes / grain;
-  for (Touches* each : {&own->writes_, &own->latest_reads_, &own->other_reads_}) {
-    each->resize(std::max(cells, each->times.size()));
-  }
-  own->agreeing_warps_.resize(own->writes_.times.size());
+  if (kWordsInCell * cells > own->cells_.size()) own->cells_.assign(kWordsInCell * cells, 0);
+  const auto column = [&](size_t index) {
+    return &own->cells_[own->cells_.size() / kWordsInCell * index];
+  };
+  own->writes_ = {column(0), column(1)};
+  own->latest_reads_ = {column(2), column(3)};
+  own->other_reads_ = {column(4), column(5)};
+  own->agreeing_warps_ = column(6);
   return *own;
 }
 
@@ -75,8 +104,8 @@ Touch SharedMemory::touch_of(uint32_t time, uint32_t site, uint32_t warp) const 
 
 SharedMemory::Run SharedMemory::run_of(Touch first, uint32_t lanes, uint32_t offset) const {
   const uint32_t bits = __builtin_ctz(sites_[first.site()].width) - grain_bits_;
-  return {first, offset >> grain_bits_, lanes << bits,
-          bits,  ordering.settled(),    ordering.last_meeting(first.warp())};
+  return {first, offset >> grain_bits_,       lanes << bits,
+          bits,  int32_t(ordering.settled()), int32_t(ordering.last_meeting(first.warp()))};
 }
 
 bool SharedMemory::has_written(uint32_t offset, uint32_t bytes) const {
@@ -84,10 +113,17 @@ bool SharedMemory::has_written(uint32_t offset, uint32_t bytes) const {
   return *std::max_element(times, times + (bytes >> grain_bits_)) >= block_start_;
 }
 
+bool SharedMemory::is_untouched(uint32_t first, uint32_t end) const {
+  for (uint32_t line = first / kLineBytes; line * kLineBytes < end; ++line) {
+    if (lines_[line].touch_time >= ordering.settled()) return false;
+  }
+  return true;
+}
+
 bool SharedMemory::is_quiet(uint32_t first, uint32_t end) {
   for (uint32_t number = first / kLineBytes; number * kLineBytes < end; ++number) {
     Line& line = lines_[number];
-    if (line.time >= ordering.settled()) return false;
+    if (line.write_time >= ordering.settled()) return false;
     if (!~line.written || !(~line.written & bytes_in(number, first, end))) continue;
     const uint32_t grain = 1 << grain_bits_, cells = kLineBytes >> grain_bits_;
     const uint32_t* times = &writes_.times[number * cells];
@@ -105,38 +141,63 @@ bool SharedMemory::is_quiet(uint32_t first, uint32_t end) {
 bool SharedMemory::read_quietly(Visit visit, Addresses addresses, uint32_t count, uint32_t reach) {
   const Pattern& pattern = addresses.pattern;
   if (pattern.groups > kMostGroups) return false;
-  LoggedRead entry{visit, count, ordering.now(), &pattern, {}};
+  uint32_t lowest = UINT32_MAX, highest = 0;
   for (uint32_t group = 0; group < pattern.groups; ++group) {
-    const int64_t start = entry.firsts[group] = addresses.firsts[group];
-    if (group && start == entry.firsts[group - 1]) continue;
+    const int64_t start = addresses.firsts[group];
+    if (group && start == addresses.firsts[group - 1]) continue;
     const uint32_t first = start + pattern.lowest, end = start + pattern.highest + reach;
     if (!is_quiet(first, end)) return false;
-    log_first_ = std::min(log_first_, first);
-    log_end_ = std::max(log_end_, end);
+    lowest = std::min(lowest, first), highest = std::max(highest, end);
   }
-  log_.push_back(entry);
+  log_first_ = std::min(log_first_, lowest), log_end_ = std::max(log_end_, highest);
+  LoggedRead& entry = log_.emplace_back();  // filled in place, since a copy would stall
+  entry.visit = visit, entry.count = count, entry.time = ordering.now();
+  entry.first = lowest, entry.end = highest, entry.pattern = &pattern;
+  for (uint32_t group = 0; group < pattern.groups; ++group) {
+    entry.firsts[group] = addresses.firsts[group];
+  }
   if (log_.size() == kLongestLog) enter_log();
   return true;
 }
 
-void SharedMemory::enter_log() {
-  for (const LoggedRead& entry : log_) {
-    const Addresses addresses{*entry.pattern, entry.firsts};
-    uint32_t lanes = entry.visit.lanes;
-    if (entry.pattern->groups == 1 && !entry.pattern->bits) {  // a cell would keep only two of them
-      lanes = (lanes & -lanes) | 1u << (kLanes - 1 - __builtin_clz(lanes));
-    }
-    for (uint32_t number = entry.visit.site; number < entry.visit.site + entry.count; ++number) {
-      const Site& site = sites_[number];
-      if (!site.used) continue;
-      const Touch touch = touch_of(entry.time, number, entry.visit.warp);
-      const uint32_t displacement = entry.count > 1 ? site.displacement : 0;
-      addresses.each_run(lanes, site.width, [&](uint32_t lane, uint32_t count, int64_t offset) {
-        note_reads(run_of({touch.time, touch.who + lane}, count, offset + displacement));
-      });
-    }
+[[gnu::noinline, gnu::flatten]] void SharedMemory::enter(const LoggedRead& entry) {
+  const Addresses addresses{*entry.pattern, entry.firsts};
+  uint32_t lanes = entry.visit.lanes;
+  if (entry.pattern->groups == 1 && !entry.pattern->bits) {  // a cell would keep only two of them
+    lanes = (lanes & -lanes) | 1u << (kLanes - 1 - __builtin_clz(lanes));
   }
+  for (uint32_t number = entry.visit.site; number < entry.visit.site + entry.count; ++number) {
+    const Site& site = sites_[number];
+    if (!site.used) continue;
+    const Touch touch = touch_of(entry.time, number, entry.visit.warp);
+    const uint32_t displacement = entry.count > 1 ? site.displacement : 0;
+    addresses.each_run(lanes, site.width, [&](uint32_t lane, uint32_t count, int64_t offset) {
+      note_reads(run_of({touch.time, touch.who + lane}, count, offset + displacement));
+    });
+  }
+}
+
+void SharedMemory::enter_log() {
+  for (const LoggedRead& entry : log_) enter(entry);
   drop_log();
+}
+
+// A lane's plain write stands for its own earlier read, as in `tile[i] += x`.
+[[gnu::noinline]] void SharedMemory::enter_log_under(Visit write, Addresses addresses,
+                                                     uint32_t first, uint32_t end) {
+  const Pattern& pattern = addresses.pattern;
+  const Site& site = sites_[write.site];
+  if (log_.size() > kLongestSearchedLog || pattern.groups > kMostGroups) return enter_log();
+  const bool is_row = pattern.groups == 1 && pattern.step == site.width;
+  for (LoggedRead& entry : log_) {
+    if (entry.end <= first || entry.first >= end) continue;
+    const bool is_own = is_row && entry.pattern == &pattern && entry.count == 1 &&
+                        entry.firsts[0] == addresses.firsts[0] && entry.visit.warp == write.warp &&
+                        entry.visit.lanes == write.lanes && !(site.flags & Site::kStrong) &&
+                        sites_[entry.visit.site].width <= site.width;
+    if (!is_own) enter(entry);
+    entry.count = entry.end = 0;
+  }
 }
 
 void SharedMemory::drop_log() {
@@ -146,44 +207,41 @@ void SharedMemory::drop_log() {
 }
 
 // Of two reads that this one does not follow, one by another warp is likelier to race later.
-void SharedMemory::note_reads(const Run& given) {
-  const Run run = given;
-  uint32_t *times = &latest_reads_.times[run.cell], *whos = &latest_reads_.whos[run.cell];
-  uint32_t are_followed = 1;
-  for (uint32_t i = 0; i < run.count; ++i) are_followed &= run.follows({times[i], whos[i]}, i);
-  for (uint32_t i = 0; !are_followed && i < run.count; ++i) {
-    const Touch latest{times[i], whos[i]};
-    if (run.follows(latest, i)) continue;
-    if (latest.warp() != run.first.warp() || run.follows(other_reads_[run.cell + i], i)) {
+void SharedMemory::note_reads(const Run& run) {
+  for (uint32_t i = run.follows_all(latest_reads_, 0) ? run.count : 0; i < run.count; ++i) {
+    const Touch latest = latest_reads_[run.cell + i];
+    if (run.follows(latest, i, 0)) continue;
+    if (latest.warp() != run.first.warp() || run.follows(other_reads_[run.cell + i], i, 0)) {
       other_reads_.set(run.cell + i, latest);
     }
   }
-  for (size_t i = 0; i < run.count; ++i) times[i] = run.first.time, whos[i] = run.at(i).who;
+  run.mark(latest_reads_);
+  const uint32_t first = run.cell << grain_bits_, end = first + (run.count << grain_bits_);
+  for (uint32_t line = first / kLineBytes; line * kLineBytes < end; ++line) {
+    lines_[line].touch_time = ordering.now();
+  }
 }
 
 bool SharedMemory::read_run(const Run& run) {
-  uint32_t is_safe = 1;
-  for (uint32_t i = 0; i < run.count; ++i) {
-    const Touch write = writes_[run.cell + i];
-    is_safe &= (write.time >= block_start_) & run.tolerates(write, i);
-  }
-  if (is_safe) note_reads(run);
-  return is_safe;
+  if (!run.are_since(writes_, block_start_) || !run.tolerates_all(writes_)) return false;
+  note_reads(run);
+  return true;
 }
 
 // An atomic's write stands for its read too.
-bool SharedMemory::write_run(const Run& given, bool reads) {
-  const Run run = given;
-  const uint32_t oldest = reads ? block_start_ : 0;
-  uint32_t is_safe = 1;
-  for (uint32_t i = 0; i < run.count; ++i) {
-    const size_t cell = run.cell + i;
-    is_safe &= (writes_[cell].time >= oldest) & (agreeing_warps_[cell] == 0) &
-               run.tolerates(writes_[cell], i) & run.tolerates(latest_reads_[cell], i) &
-               run.tolerates(other_reads_[cell], i);
+bool SharedMemory::write_run(const Run& run, bool reads) {
+  if (reads && !run.are_since(writes_, block_start_)) return false;
+  uint32_t* agreeing = agreeing_warps_ + run.cell;
+  if (run.count > 1 &&
+      is_untouched(run.cell << grain_bits_, (run.cell + run.count) << grain_bits_)) {
+    std::fill_n(agreeing, run.count, 0);
+  } else if (std::accumulate(agreeing, agreeing + run.count, 0u, std::bit_or()) ||
+             !run.tolerates_all(writes_) || !run.tolerates_all(latest_reads_) ||
+             !run.tolerates_all(other_reads_)) {
+    return false;
   }
-  for (size_t i = 0; is_safe && i < run.count; ++i) writes_.set(run.cell + i, run.at(i));
-  return is_safe;
+  run.mark(writes_);
+  return true;
 }
 
 bool SharedMemory::races(Touch earlier, Touch later) const {
@@ -192,7 +250,7 @@ bool SharedMemory::races(Touch earlier, Touch later) const {
 }
 
 // One written byte of an element is enough, since a struct's padding is copied with its fields.
-[[gnu::noinline]] void SharedMemory::read_closely(Touch touch, uint32_t offset) {
+void SharedMemory::read_closely(Touch touch, uint32_t offset) {
   const Site& site = sites_[touch.site()];
   for (uint32_t part = 0; part * site.element < site.width; ++part) {
     const uint32_t start = offset + part * site.element;
@@ -209,8 +267,7 @@ bool SharedMemory::races(Touch earlier, Touch later) const {
 }
 
 // Threads may write one value together, and each may then read it.
-[[gnu::noinline]] void SharedMemory::write_closely(Touch touch, uint32_t offset,
-                                                   const char* value) {
+void SharedMemory::write_closely(Touch touch, uint32_t offset, const char* value) {
   const uint32_t width = sites_[touch.site()].width, grain = 1 << grain_bits_;
   for (uint32_t at = offset; at < offset + width; at += grain) {
     const uint32_t cell = at >> grain_bits_;
@@ -240,10 +297,23 @@ bool SharedMemory::is_looked_at(Touch read, uint32_t offset) const {
 }
 
 void SharedMemory::store(uint32_t offset, uint32_t bytes, const char* values) {
-  for (uint32_t line = offset / kLineBytes; line * kLineBytes < offset + bytes; ++line) {
-    lines_[line].time = ordering.now();
-  }
+  uint32_t line = offset / kLineBytes;
+  do {
+    lines_[line].write_time = lines_[line].touch_time = ordering.now();
+    if (bytes >= kLineBytes) lines_[line].written |= bytes_in(line, offset, offset + bytes);
+  } while (++line * kLineBytes < offset + bytes);
   if (values) std::memcpy(memory_ + offset, values, bytes);
+}
+
+[[gnu::noinline]] void SharedMemory::access_closely(Touch touch, uint32_t lanes, uint32_t offset,
+                                                    const char* values) {
+  const Site& site = sites_[touch.site()];
+  for (uint32_t at = 0; at < lanes * site.width; at += site.width, ++touch.who) {
+    if (site.flags & Site::kReads) read_closely(touch, offset + at);
+    if (!(site.flags & Site::kWrites)) continue;
+    write_closely(touch, offset + at, values ? values + at : nullptr);
+    store(offset + at, site.width, values ? values + at : nullptr);
+  }
 }
 
 [[gnu::flatten]] void SharedMemory::access(Visit visit, Addresses addresses, const char* values) {
@@ -251,28 +321,29 @@ void SharedMemory::store(uint32_t offset, uint32_t bytes, const char* values) {
   const bool reads = site.flags & Site::kReads, writes = site.flags & Site::kWrites;
   if (!site.used || !(reads || writes)) return;
   if (!writes && read_quietly(visit, addresses, 1, site.width)) return;
-  const Touch base = touch_of(ordering.now(), visit.site, visit.warp);
-  const Run model = run_of(base, 1, 0);
-  const uint32_t width = site.width;
-  addresses.each_run(visit.lanes, width, [&](uint32_t first, uint32_t count, uint32_t offset) {
-    if (writes && offset < log_end_ && offset + count * width > log_first_) enter_log();
-    const auto values_of = [&](uint32_t lane) { return values ? values + lane * width : nullptr; };
-    const auto is_safe = [&](uint32_t cells) {
-      Run run = model;
-      run.first.who += first, run.cell = offset >> grain_bits_, run.count = cells;
-      return writes ? write_run(run, reads) : read_run(run);
-    };
-    // The constant gives scattered lanes code without loops.
-    if (const uint32_t cells = count * model.count; cells == 1 ? is_safe(1) : is_safe(cells)) {
-      if (writes) store(offset, count * width, values_of(first));
-      return;
+  const Run model = run_of(touch_of(ordering.now(), visit.site, visit.warp), 1, 0);
+  const uint32_t width = site.width, grain_bits = grain_bits_;
+  const auto check = [&](uint32_t lane, uint32_t lanes, uint32_t cells, uint32_t offset) {
+    if (const uint32_t end = offset + lanes * width;
+        writes && offset < log_end_ && end > log_first_) {
+      enter_log_under(visit, addresses, offset, end);
     }
-    for (uint32_t lane = first; lane < first + count; ++lane, offset += width) {
-      const Touch touch{base.time, base.who + lane};
-      if (reads) read_closely(touch, offset);
-      if (writes) write_closely(touch, offset, values_of(lane));
-      if (writes) store(offset, width, values_of(lane));
+    Run run = model;
+    run.first.who += lane, run.cell = offset >> grain_bits, run.count = cells;
+    const char* own = values ? values + lane * width : nullptr;
+    if (!(writes ? write_run(run, reads) : read_run(run))) {
+      access_closely(run.first, lanes, offset, own);
+    } else if (writes) {
+      store(offset, lanes * width, own);
     }
+  };
+  // Constant counts give the usual cases code without loops.
+  if (model.count == 1 && addresses.is_scattered(visit.lanes, width)) {
+    return each_bit(visit.lanes, [&](uint32_t lane) { check(lane, 1, 1, addresses[lane]); });
+  }
+  addresses.each_run(visit.lanes, width, [&](uint32_t lane, uint32_t lanes, uint32_t offset) {
+    const uint32_t cells = lanes * model.count;
+    cells == kLanes ? check(lane, lanes, kLanes, offset) : check(lane, lanes, cells, offset);
   });
 }
 

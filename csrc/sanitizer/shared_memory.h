@@ -31,6 +31,14 @@ struct Hazard {
   bool other_wrote;
 };
 
+// One for each cell, laid out so that a run of cells is checked in vectors.
+struct Touches {
+  Touch operator[](size_t cell) const { return {times[cell], whos[cell]}; }
+  void set(size_t cell, Touch touch) const { times[cell] = touch.time, whos[cell] = touch.who; }
+
+  uint32_t *times, *whos;
+};
+
 class SharedMemory {
  public:
   // This thread's, which outlasts launches since clearing it would cost more than many do.
@@ -48,21 +56,14 @@ class SharedMemory {
  private:
   static constexpr uint32_t kMostGroups = 4;
 
-  // One touch for each cell, laid out so that a run of cells is checked in vectors.
-  struct Touches {
-    Touch operator[](size_t cell) const { return {times[cell], whos[cell]}; }
-    void set(size_t cell, Touch touch) { times[cell] = touch.time, whos[cell] = touch.who; }
-    void resize(size_t cells) { times.resize(cells), whos.resize(cells); }
-
-    std::vector<uint32_t> times, whos;
-  };
   struct Line {
     uint64_t written;  // a bit for each byte, brought up to date when a read needs it
-    uint32_t time;
+    uint32_t write_time, touch_time;  // the second counts reads too, unless they are in the log
   };
   struct LoggedRead {
     Visit visit;
     uint32_t count, time;
+    uint32_t first, end;  // the bytes that it may touch
     const Pattern* pattern;
     int64_t firsts[kMostGroups];
   };
@@ -71,23 +72,28 @@ class SharedMemory {
   Touch touch_of(uint32_t time, uint32_t site, uint32_t warp) const;
   Run run_of(Touch first, uint32_t lanes, uint32_t offset) const;
   bool is_quiet(uint32_t first, uint32_t end);
+  bool is_untouched(uint32_t first, uint32_t end) const;
   bool has_written(uint32_t offset, uint32_t bytes) const;
   bool races(Touch earlier, Touch later) const;
   bool is_looked_at(Touch read, uint32_t offset) const;
   bool read_run(const Run& run);
   bool write_run(const Run& run, bool reads);
   void note_reads(const Run& run);
+  void access_closely(Touch first, uint32_t lanes, uint32_t offset, const char* values);
   void read_closely(Touch touch, uint32_t offset);
   void write_closely(Touch touch, uint32_t offset, const char* value);
   void store(uint32_t offset, uint32_t bytes, const char* values);
+  void enter(const LoggedRead& entry);
   void enter_log();
+  void enter_log_under(Visit write, Addresses addresses, uint32_t first, uint32_t end);
   void drop_log();
 
   const Site* sites_;
   char* memory_;
   uint32_t grain_bits_, block_start_;
+  std::vector<uint32_t> cells_;  // holds the next four
   Touches writes_, latest_reads_, other_reads_;
-  std::vector<uint32_t> agreeing_warps_;  // those that wrote the same value, if several threads did
+  uint32_t* agreeing_warps_;  // those that wrote the same value, if several threads did
   std::vector<Line> lines_;
   std::vector<LoggedRead> log_;
   uint32_t log_first_, log_end_;

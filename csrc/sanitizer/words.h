@@ -38,8 +38,9 @@ struct Scene {
   }
 
   template <class... Parts>
-  [[noreturn]] void report(uint32_t site, uint32_t thread, const std::string& fault,
-                           const Parts&... explanation) const {
+  [[noreturn, gnu::cold, gnu::noinline]] void report(uint32_t site, uint32_t thread,
+                                                     const std::string& fault,
+                                                     const Parts&... explanation) const {
     fail(Fault::sanitizer, sites[site].place, ": ", fault, " in ", block_named(block),
          has_threads() ? ", " + thread_named(thread) : "", ". ", explanation...);
   }
