@@ -115,7 +115,7 @@ uint64_t encode_real(const Slot& slot, double value) {
 
 }  // namespace
 
-void pack(const Slot& slot, const Argument& argument, char* destination) {
+void pack_any(const Slot& slot, const Argument& argument, char* destination) {
   switch (slot.encoding) {
     case Encoding::pointer:
       return put(destination, checked_pointer(slot, argument));

@@ -2,6 +2,7 @@
 // Checks that depend only on kinds and dtypes are made once, when the slots are chosen.
 #pragma once
 
+#include <cstring>
 #include <memory>
 #include <string>
 #include <vector>
@@ -50,6 +51,21 @@ struct Slot {
   std::string declared;  // likewise
 };
 
-void pack(const Slot& slot, const Argument& argument, char* destination);
+void pack_any(const Slot& slot, const Argument& argument, char* destination);
+
+// Most parameters are pointers or small integers that pass every check, and take no call.
+[[gnu::always_inline]] inline void pack(const Slot& slot, const Argument& argument,
+                                        char* destination) {
+  if (slot.encoding == Encoding::pointer && argument.contiguous && !argument.read_only &&
+      !(uintptr_t(argument.address) & (slot.pointee_alignment - 1))) {
+    std::memcpy(destination, &argument.address, sizeof argument.address);
+  } else if (slot.encoding == Encoding::signed_integer && slot.size == 4 &&
+             argument.integer == int32_t(argument.integer) && !(argument.traits & kOver63Bits)) {
+    const int32_t integer = argument.integer;
+    std::memcpy(destination, &integer, sizeof integer);
+  } else {
+    pack_any(slot, argument, destination);
+  }
+}
 
 }  // namespace jitkit

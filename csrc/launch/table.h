@@ -9,7 +9,7 @@
 
 namespace jitkit {
 
-[[noreturn]] inline void refuse_too_many_values() {
+[[noreturn, gnu::cold]] inline void refuse_too_many_values() {
   fail(Fault::argument, "the arguments hold more than ", kMaxArguments,
        " values. Pass long sequences in a tensor.");
 }
@@ -17,11 +17,22 @@ namespace jitkit {
 // Lives on the stack and is hashed as it grows, so that a lookup allocates nothing.
 class Key {
  public:
-  void add(uint64_t word) {
+  [[gnu::always_inline]] void add(uint64_t word) {
     if (size_ == kCapacity) refuse_too_many_values();
     words_[size_++] = word;
-    // A sum of products: unlike a chained hash, one word's multiply does not wait for the last.
-    hash_ = (hash_ << 7 | hash_ >> 57) + word * 0x9e3779b97f4a7c15;
+    hash_ = mixed(hash_, word);
+  }
+
+  // Adds up to kMaxArguments words to an empty key, until `word_at` gives zero. Returns how many.
+  template <class WordAt>
+  [[gnu::always_inline]] size_t start(size_t most, WordAt word_at) {
+    size_t size = 0;
+    uint64_t hash = 0;
+    for (uint64_t word; size < most && (word = word_at(size)); hash = mixed(hash, word)) {
+      words_[size++] = word;
+    }
+    hash_ = hash;
+    return size_ = size;
   }
 
   uint64_t hash() const { return hash_ ^ hash_ >> 32; }
@@ -29,6 +40,11 @@ class Key {
   const uint64_t* end() const { return words_ + size_; }
 
  private:
+  // A sum of products: unlike a chained hash, one word's multiply does not wait for the last.
+  static uint64_t mixed(uint64_t hash, uint64_t word) {
+    return (hash << 7 | hash >> 57) + word * 0x9e3779b97f4a7c15;
+  }
+
   static constexpr size_t kCapacity = 4 * kMaxArguments;
   size_t size_ = 0;
   uint64_t hash_ = 0;

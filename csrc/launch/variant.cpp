@@ -29,7 +29,7 @@ void check_fit(const Needs& needs, const Launch& launch) {
          " threads, but the kernel's __launch_bounds__ allow ", needs.max_threads,
          ". Use a smaller block.");
   }
-  const Dim3 grid = launch.grid, cluster = launch.cluster;
+  const Dim3 &grid = launch.grid, &cluster = launch.cluster;
   if (cluster.x && (grid.x % cluster.x || grid.y % cluster.y || grid.z % cluster.z)) {
     fail(Fault::launch, "the grid ", grid, " is not a multiple of the cluster ", cluster,
          ". Round the grid up.");
@@ -38,7 +38,7 @@ void check_fit(const Needs& needs, const Launch& launch) {
 
 }  // namespace
 
-void check_block(Dim3 block) {
+void check_block(const Dim3& block) {
   if (block.x <= 1024 && block.y <= 1024 && block.z <= 64 && block.volume() - 1 < 1024) return;
   fail(
       Fault::launch, "the block ", block, " has ", block.volume(), " threads, but a block holds ",
@@ -62,9 +62,10 @@ void Variant::run(Launch& launch) const {
   alignas(128) char params[kMaxParamBytes];
   void* addresses[kMaxParams];
   size_t count = 0;
+  const Argument* const arguments = launch.arguments;
   for (const Slot& slot : slots_) {
     addresses[count++] = params + slot.offset;
-    pack(slot, launch.arguments[slot.argument], params + slot.offset);
+    pack(slot, arguments[slot.argument], params + slot.offset);
   }
   launch.params = params;
   launch.param_addresses = addresses;

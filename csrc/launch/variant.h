@@ -10,7 +10,7 @@
 namespace jitkit {
 
 // CUDA's limits hold on every device, so that what runs on the CPU also fits a GPU.
-void check_block(Dim3 block);
+void check_block(const Dim3& block);
 
 class Variant {
  public:

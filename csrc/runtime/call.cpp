@@ -1,3 +1,4 @@
+// Binds and reads a call.
 #include "runtime/call.h"
 
 #include "launch/gpus.h"
@@ -8,7 +9,10 @@ namespace {
 
 constexpr uint32_t kKnownFlags = 15;
 constexpr uint64_t kLeftOut = ~uint64_t{0};
-constexpr std::string_view kTunableSettings[] = {"block", "shared", "cluster", "cooperative"};
+
+uint64_t key_word(Kind kind, uint8_t traits, uint64_t detail) {
+  return uint64_t(kind) | traits << 8 | detail << 16;
+}
 
 bool is_positional(const jitkit_arg& arg) {
   return !arg.name && arg.kind < JITKIT_ARG_GRID && !(arg.flags & JITKIT_FLAG_CONSTANT);
@@ -19,80 +23,74 @@ bool is_positional(const jitkit_arg& arg) {
        ", which this runtime does not take there. Make it with the functions of jitkit.h.");
 }
 
-// AMD's buffer instructions take offsets of 31 bits from the first element.
-bool is_within_2gb(const jitkit_dltensor& tensor, DType dtype) {
-  double last = 0;
-  for (int32_t axis = 0; axis < tensor.ndim; ++axis) {
-    if (tensor.shape[axis] <= 1) continue;
-    if (stride_of(tensor, axis) < 0) return false;
-    last += double(tensor.shape[axis] - 1) * stride_of(tensor, axis);
-  }
-  return (last + 1) * size_of(dtype) <= INT32_MAX;
-}
-
 }  // namespace
-
-int64_t elements_from(const jitkit_dltensor& tensor, int32_t axis) {
-  uint64_t count = 1;
-  for (; axis < tensor.ndim; ++axis) count *= tensor.shape[axis];
-  return count;
-}
-
-int64_t stride_of(const jitkit_dltensor& tensor, int32_t axis) {
-  return tensor.strides ? tensor.strides[axis] : elements_from(tensor, axis + 1);
-}
-
-Argument view_tensor(const void* address, const char* name) {
-  const auto* tensor = static_cast<const jitkit_dltensor*>(address);
-  if (!tensor || tensor->ndim < 0 || (tensor->ndim && !tensor->shape)) {
-    fail(Fault::argument, "'", name, "' is no DLTensor: it or its shape is NULL, or its ndim is ",
-         "negative. For a null pointer, pass jitkit_none().");
-  }
-  bool contiguous = true;
-  int64_t elements = 1;
-  for (int32_t axis = tensor->ndim - 1; axis >= 0; --axis) {
-    const int64_t size = tensor->shape[axis];
-    contiguous &= !tensor->strides || size == 1 || tensor->strides[axis] == elements;
-    if (size < 0 || __builtin_mul_overflow(elements, size, &elements)) {
-      fail(Fault::argument, "'", name, "' has the size ", size, " along axis ", axis, ".");
-    }
-  }
-  if (elements && !tensor->data) fail(Fault::argument, "'", name, "' has elements but no data.");
-  Argument argument{};
-  argument.kind = Kind::tensor;
-  argument.contiguous = contiguous || !elements;
-  argument.dtype = {tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes};
-  argument.address = reinterpret_cast<void*>(uintptr_t(tensor->data) + tensor->byte_offset);
-  argument.traits = uintptr_t(argument.address) % 16 ? 0 : kMultipleOf16;
-  Device& device = argument.device = {tensor->device.device_type, tensor->device.device_id};
-  if (device.type == Device::cuda) return argument;
-  if (device.type == Device::cuda_managed) device.type = Device::cuda;
-  if (device.type == Device::cpu || device.type == Device::cuda_host ||
-      device.type == Device::hip_host) {
-    device = {Device::cpu, 0};
-  }
-  if (device.type == Device::hip && is_within_2gb(*tensor, argument.dtype)) {
-    argument.traits |= kWithin2GB;
-  }
-  if (device.type == Device::none) fail(Fault::argument, "'", name, "' has no device_type.");
-  return argument;
-}
 
 const jitkit_arg Call::open_{};
 
 Call::Call(const KernelSpec& kernel, const jitkit_arg* args, size_t total) : kernel(kernel) {
-  size_t positional = 0;
+  const size_t all = kernel.parameters.size(), most = std::min(total, kernel.positional);
+  size_t taken = read_plain(args, std::min(most, kernel.first_constexpr));
+  for (; taken < most && is_positional(args[taken]); ++taken) {
+    read_parameter(taken, *(values[taken] = args + taken));
+  }
+  for (size_t i = taken; i < all; ++i) values[i] = nullptr;
+  if (taken < total || kernel.variadic) bind_rest(args, taken, total);
+  for (size_t i = taken; i < all; ++i) {
+    if (values[i]) {
+      read_parameter(i, *values[i]);
+    } else {
+      leave_out(i);
+    }
+  }
+  if (mixed_ || setting(JITKIT_ARG_DEVICE)) settle_device();
+}
+
+// Most calls are all tensors and numbers. This reads such a start with its state in registers.
+inline size_t Call::read_plain(const jitkit_arg* args, size_t most) {
+  const Parameter* const parameters = kernel.parameters.data();
+  const uint8_t mask = kernel.traits;
+  uint64_t first_device = 0, differences = 0;
+  count = key.start(most, [&](size_t i) -> uint64_t {
+    const jitkit_arg& arg = args[i];
+    if (arg.name || arg.flags) return 0;
+    Argument& argument = arguments[i];
+    values[i] = sources[i] = &arg;
+    first_argument_[i] = i;
+    if (arg.kind == JITKIT_ARG_INT) {
+      const uint8_t traits = traits_of(arg.value.integer);
+      argument = {Kind::integer, traits, false, false, {}, {}, 0, {arg.value.integer}};
+      return key_word(Kind::integer, traits & mask, 0);
+    }
+    if (arg.kind == JITKIT_ARG_FLOAT) {
+      argument = {Kind::real, 0, false, false, {}, {}, 0, {arg.value.integer}};
+      return key_word(Kind::real, 0, 0);
+    }
+    if (arg.kind == JITKIT_ARG_BOOL) {
+      argument = {Kind::boolean, 0, false, false, {}, {}, 0, {arg.value.integer != 0}};
+      return key_word(Kind::boolean, 0, 0);
+    }
+    if (arg.kind != JITKIT_ARG_TENSOR) return 0;
+    view_tensor(arg.value.span.data, parameters[i].name.c_str(), argument);
+    uint64_t place;
+    std::memcpy(&place, &argument.device, sizeof place);
+    if (!first_device) first_device = place;
+    differences |= place ^ first_device;
+    return key_word(Kind::tensor, argument.traits & mask, argument.dtype.id());
+  });
+  std::memcpy(&device, &first_device, sizeof device);
+  mixed_ = differences;
+  return count;
+}
+
+void Call::bind_rest(const jitkit_arg* args, size_t taken, size_t total) {
+  size_t positional = taken;
   while (positional < total && is_positional(args[positional])) ++positional;
-  const size_t taken = std::min(positional, kernel.positional), all = kernel.parameters.size();
-  for (size_t i = 0; i < all; ++i) values[i] = i < taken ? args + i : nullptr;
   if (kernel.variadic) {
     values[kernel.positional] = &(rest_ = jitkit_tuple(args + taken, positional - taken));
   } else if (positional > taken) {
     fail(Fault::argument, "it takes ", taken, " positional arguments but got ", positional, ".");
   }
   for (size_t i = positional; i < total; ++i) bind_late(args[i]);
-  key.add(kLeftOut);
-  for (size_t i = 0; i < all; ++i) read_parameter(i);
 }
 
 void Call::bind_late(const jitkit_arg& arg) {
@@ -119,17 +117,21 @@ void Call::bind_late(const jitkit_arg& arg) {
   }
   if (is_parameter) return void(values[index] = &arg);
   options.push_back(&arg);
+  key.add(kLeftOut - 1);
   add_text(key, arg.name);
   add_value(key, arg, arg.name);
 }
 
-inline void Call::read_parameter(size_t index) {
+void Call::read_parameter(size_t index, const jitkit_arg& value) {
   const Parameter& parameter = kernel.parameters[index];
   first_argument_[index] = parameter.is_constexpr ? -1 : int(count);
-  if (const jitkit_arg* value = values[index]) {
-    if (parameter.is_constexpr) return add_value(key, *value, parameter.name.c_str());
-    return read(*value, parameter.name.c_str(), 0);
-  }
+  if (parameter.is_constexpr) return add_value(key, value, parameter.name.c_str());
+  read(value, parameter.name.c_str(), 0);
+}
+
+void Call::leave_out(size_t index) {
+  const Parameter& parameter = kernel.parameters[index];
+  first_argument_[index] = parameter.is_constexpr ? -1 : int(count);
   key.add(kLeftOut);
   if (parameter.is_tuned) {
     has_open_ |= !parameter.is_constexpr;
@@ -146,16 +148,17 @@ inline void Call::add(const Argument& argument, const jitkit_arg* source) {
   if (count == kMaxArguments) refuse_too_many_values();
   arguments[count] = argument;
   sources[count++] = source;
-  key.add(uint64_t(argument.kind) | (argument.traits & kernel.traits) << 8 |
-          (argument.dtype.id() | argument.size) << 16);
+  key.add(key_word(argument.kind, argument.traits & kernel.traits,
+                   argument.dtype.id() | argument.size));
 }
 
-inline void Call::add_tensor(const void* tensor, const jitkit_arg& owner, const char* name) {
-  Argument argument = view_tensor(tensor, name);
+void Call::add_tensor(const void* tensor, const jitkit_arg& owner, const char* name) {
+  Argument argument;
+  view_tensor(tensor, name, argument);
   argument.read_only = owner.flags & JITKIT_FLAG_READ_ONLY;
-  if (device_.type == Device::none) device_ = argument.device;
-  mixed_ |= device_ != argument.device;
-  add(argument, owner.kind == JITKIT_ARG_TENSOR ? &owner : nullptr);
+  if (device.type == Device::none) device = argument.device;
+  mixed_ |= device != argument.device;
+  add(argument, &owner);
 }
 
 void Call::read(const jitkit_arg& value, const char* name, int depth) {
@@ -191,7 +194,8 @@ void Call::read(const jitkit_arg& value, const char* name, int depth) {
 // Its items: base, shape, strides, pads with NaN, rounds to TF32. The checks are Triton's.
 void Call::read_descriptor(const jitkit_arg& value, const char* name) {
   const auto [address, block_shape] = value.value.descriptor;
-  const Argument base = view_tensor(address, name);
+  Argument base;
+  view_tensor(address, name, base);
   const auto& tensor = *static_cast<const jitkit_dltensor*>(address);
   const int32_t rank = tensor.ndim;
   bool is_valid = block_shape && rank >= 1 && rank <= 5 && base.traits & kMultipleOf16 &&
@@ -220,10 +224,8 @@ void Call::read_descriptor(const jitkit_arg& value, const char* name) {
   key.add(value.flags & JITKIT_FLAG_ROUND_TO_TF32);
 }
 
-Device Call::settle_device() {
+void Call::settle_device() {
   const jitkit_arg* requested = setting(JITKIT_ARG_DEVICE);
-  if (!mixed_ && !requested) return device_;
-  Device device = device_;
   if (requested) {
     device = {int32_t(requested->value.sizes[0]), int32_t(requested->value.sizes[1])};
     if (device.type == Device::cpu) device.index = 0;
@@ -241,62 +243,6 @@ Device Call::settle_device() {
            argument.device, ". Use one device; only pinned host tensors may join GPU ones.");
     }
   }
-  return device;
-}
-
-bool Call::gives(std::string_view keyword) const {
-  for (size_t i = 0; i < kernel.parameters.size(); ++i) {
-    if (kernel.parameters[i].name == keyword) return values[i];
-  }
-  for (size_t i = 0; i < std::size(kTunableSettings); ++i) {
-    if (kTunableSettings[i] == keyword) return setting(JITKIT_ARG_BLOCK + i);
-  }
-  return std::any_of(options.begin(), options.end(),
-                     [&](const jitkit_arg* option) { return option->name == keyword; });
-}
-
-void Call::fill_open(const VariantSpec& variant) {
-  for (size_t i = 0; i < kernel.parameters.size(); ++i) {
-    if (values[i] || first_argument_[i] < 0) continue;
-    arguments[first_argument_[i]] = scalar_argument(variant.values[i]);
-  }
-}
-
-// The first argument that is neither this one nor inside it.
-size_t Call::after(size_t argument) const {
-  for (size_t pending = 1; pending; --pending, ++argument) {
-    if (arguments[argument].kind != Kind::record) pending += arguments[argument].size;
-  }
-  return argument;
-}
-
-size_t Call::place_of_item(const Path& path) const {
-  expect(first_argument_[path[0]] >= 0, "a program reads a constexpr");
-  size_t place = first_argument_[path[0]];
-  for (auto item = path.begin() + 1; item != path.end(); ++item) {
-    if (arguments[place].kind != Kind::tuple || *item >= arguments[place].size) {
-      fail(Fault::argument, "'", name_of(place), "' needs an item ", *item, ".");
-    }
-    ++place;
-    for (uint32_t skipped = 0; skipped < *item; ++skipped) place = after(place);
-  }
-  return place;
-}
-
-const jitkit_dltensor& Call::tensor(size_t argument) const {
-  return *static_cast<const jitkit_dltensor*>(sources[argument]->value.span.data);
-}
-
-std::string Call::name_of(size_t argument) const {
-  size_t owner = kernel.parameters.size() - 1;
-  while (first_argument_[owner] < 0 || size_t(first_argument_[owner]) > argument) --owner;
-  std::string name = kernel.parameters[owner].name;
-  for (size_t place = first_argument_[owner]; place != argument;) {
-    size_t item = 0;
-    for (++place; after(place) <= argument; place = after(place)) ++item;
-    name += text_of('[', item, ']');
-  }
-  return name;
 }
 
 }  // namespace jitkit::runtime

@@ -2,23 +2,14 @@
 #pragma once
 
 #include "runtime/spec.h"
+#include "runtime/tensors.h"
 
 namespace jitkit::runtime {
-
-// Refuses one whose pointers or sizes make no sense, on behalf of the parameter `name`.
-Argument view_tensor(const void* tensor, const char* name);
-
-// For tensors that view_tensor has taken.
-int64_t elements_from(const jitkit_dltensor& tensor, int32_t axis);
-int64_t stride_of(const jitkit_dltensor& tensor, int32_t axis);
 
 class Call {
  public:
   Call(const KernelSpec& kernel, const jitkit_arg* args, size_t count);
   Call(const Call&) = delete;
-
-  // That of the tensors, or the one asked for; its type is `none` if nothing says.
-  Device settle_device();
 
   const jitkit_arg* setting(uint32_t kind) const { return settings_[kind - JITKIT_ARG_GRID]; }
   bool gives(std::string_view keyword) const;
@@ -41,16 +32,21 @@ class Call {
   std::vector<const jitkit_arg*> options, constants;
   size_t count = 0;
   Argument arguments[kMaxArguments];
-  const jitkit_arg* sources[kMaxArguments];  // null for a descriptor's items
+  const jitkit_arg* sources[kMaxArguments];  // null for a descriptor's sizes and flags
   Key key;
+  Device device{Device::none, 0};  // that of the tensors, or the one asked for, or none
 
  private:
+  size_t read_plain(const jitkit_arg* args, size_t most);
+  void bind_rest(const jitkit_arg* args, size_t taken, size_t total);
   void bind_late(const jitkit_arg& arg);
-  void read_parameter(size_t index);
+  void read_parameter(size_t index, const jitkit_arg& value);
+  void leave_out(size_t index);
   void read(const jitkit_arg& value, const char* name, int depth);
   void read_descriptor(const jitkit_arg& value, const char* name);
   void add(const Argument& argument, const jitkit_arg* source);
   void add_tensor(const void* tensor, const jitkit_arg& owner, const char* name);
+  void settle_device();
   void fill_open(const VariantSpec& variant);
   size_t after(size_t argument) const;
   size_t place_of_item(const Path& path) const;
@@ -59,7 +55,6 @@ class Call {
   int16_t first_argument_[kMaxParameters];  // -1 for a constexpr
   const jitkit_arg* settings_[JITKIT_ARG_CPU_THREADS - JITKIT_ARG_GRID + 1] = {};
   jitkit_arg rest_;
-  Device device_{Device::none, 0};
   bool mixed_ = false, has_open_ = false;
 };
 

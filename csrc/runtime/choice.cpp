@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "launch/gpus.h"
-#include "launch/variant.h"
 #include "runtime/conditions.h"
+#include "runtime/extents.h"
 
 namespace jitkit::runtime {
 namespace {
@@ -106,8 +106,8 @@ class TuningKey {
 
 }  // namespace
 
-std::vector<Candidate> find_candidates(const Call& call, Device device,
-                                       const std::vector<Target>& targets) {
+std::vector<Candidate> find_candidates(const Call& call, const std::vector<Target>& targets) {
+  const Device device = call.device;
   const auto is_of_type = [&](const Target& target) { return target.device_type == device.type; };
   const bool asks =
       gpu::is_gpu(device.type) && std::any_of(targets.begin(), targets.end(), is_of_type);
@@ -165,34 +165,6 @@ const Candidate& choose(const std::vector<Candidate>& candidates, Call& call) {
   if (!best) refuse_values(candidates, call);
   call.adopt(*best->variant);
   return *best;
-}
-
-std::optional<Dim3> extent(const Call& call, uint32_t setting, const Program& program,
-                           const char* what) {
-  int64_t results[Program::kMaxResults];
-  const int64_t* sizes = results;
-  if (const jitkit_arg* given = call.setting(setting)) {
-    sizes = given->value.sizes;
-  } else if (program) {
-    results[0] = results[1] = results[2] = 1;
-    program.run(call, what, results);
-  } else {
-    return {};
-  }
-  if (uint64_t(sizes[0] | sizes[1] | sizes[2]) > UINT32_MAX) {
-    const bool is_negative = (sizes[0] | sizes[1] | sizes[2]) < 0;
-    fail(is_negative ? Fault::argument : Fault::launch, "the ", what, " (", sizes[0], ", ",
-         sizes[1], ", ", sizes[2], ") is ",
-         is_negative ? "negative." : "over CUDA's limit. Use a smaller one.");
-  }
-  return Dim3{uint32_t(sizes[0]), uint32_t(sizes[1]), uint32_t(sizes[2])};
-}
-
-Dim3 block_of(const Call& call, const VariantSpec& variant) {
-  const std::optional<Dim3> block = extent(call, JITKIT_ARG_BLOCK, variant.block, "block");
-  if (!block) fail(Fault::argument, "it has no block size. Pass a jitkit_block().");
-  check_block(*block);
-  return *block;
 }
 
 }  // namespace jitkit::runtime

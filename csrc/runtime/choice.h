@@ -15,15 +15,9 @@ struct Candidate {
 
 // All that the call's Key settles: the best rank first, and within one the most specialised.
 // If there are none, says why.
-std::vector<Candidate> find_candidates(const Call& call, Device device,
-                                       const std::vector<Target>& targets);
+std::vector<Candidate> find_candidates(const Call& call, const std::vector<Target>& targets);
 
 // What depends on the call's values: the nearest tuning key, `where`, and the CPU's block.
 const Candidate& choose(const std::vector<Candidate>& candidates, Call& call);
-
-// From the call's setting, else from the program, else nothing.
-std::optional<Dim3> extent(const Call& call, uint32_t setting, const Program& program,
-                           const char* what);
-Dim3 block_of(const Call& call, const VariantSpec& variant);
 
 }  // namespace jitkit::runtime

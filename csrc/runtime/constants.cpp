@@ -1,8 +1,8 @@
 // The rules are those of jitkit/constants.py.
 #include "runtime/constants.h"
 
-#include "runtime/call.h"
 #include "runtime/dtypes.h"
+#include "runtime/tensors.h"
 
 namespace jitkit::runtime {
 namespace {
@@ -37,7 +37,8 @@ Value copy_of(const jitkit_arg& given, const char* name) {
   const auto [address, size] = given.value.span;
   if (given.kind == JITKIT_ARG_RECORD && address) return array(kRecord, address, size, 1);
   if (given.kind == JITKIT_ARG_TENSOR) {
-    const Argument tensor = view_tensor(address, name);
+    Argument tensor;
+    view_tensor(address, name, tensor);
     if (tensor.contiguous && tensor.device.type == Device::cpu) {
       const int64_t count = elements_from(*static_cast<const jitkit_dltensor*>(address), 0);
       return array(tensor.dtype, count ? tensor.address : "", count, size_of(tensor.dtype));

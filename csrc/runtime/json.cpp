@@ -32,7 +32,7 @@ class Json::Parser {
 
  private:
   void skip_spaces() {
-    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
+    while (!rest_.empty() && uint8_t(rest_[0]) <= ' ') rest_.remove_prefix(1);
   }
 
   bool take(std::string_view token) {
@@ -69,6 +69,7 @@ class Json::Parser {
 
   void read_items(Json& json, std::string_view closer, int depth) {
     if (take(closer)) return;
+    json.items_.reserve(json.type_ == Type::object ? 12 : 3);
     do {
       Json& item = json.items_.emplace_back();
       if (json.type_ == Type::object) {

@@ -2,6 +2,7 @@
 
 #include "launch/cuda_driver.h"
 #include "launch/gpus.h"
+#include "runtime/extents.h"
 #include "runtime/host.h"
 
 namespace jitkit::runtime {
@@ -19,14 +20,24 @@ std::shared_ptr<Function> load_module(const ModuleSpec& module, Device device) {
 }
 
 void size_cuda_launch(const Call& call, const VariantSpec& variant, Launch& launch) {
-  launch.block = block_of(call, variant);
-  if (const auto bytes = extent(call, JITKIT_ARG_SHARED, variant.shared, "shared size")) {
-    launch.shared = bytes->x;
+  find_block(call, variant, launch.block);
+  Dim3 bytes{};
+  find_extent(call, JITKIT_ARG_SHARED, variant.shared, "shared size", bytes);
+  launch.shared = bytes.x;
+  if (find_extent(call, JITKIT_ARG_CLUSTER, variant.cluster, "cluster", launch.cluster) &&
+      !launch.cluster.volume()) {
+    fail(Fault::argument, "the cluster ", launch.cluster, " is empty. Leave it out.");
   }
-  if (const auto cluster = extent(call, JITKIT_ARG_CLUSTER, variant.cluster, "cluster")) {
-    if (!cluster->volume()) fail(Fault::argument, "the cluster ", *cluster, " is empty.");
-    launch.cluster = *cluster;
+}
+
+// Word by word: memcmp's wide loads would wait for the key's stores.
+bool same_words(const Key& key, const std::vector<uint64_t>& words) {
+  if (size_t(key.end() - key.begin()) != words.size()) return false;
+  const uint64_t* next = key.begin();
+  for (const uint64_t word : words) {
+    if (word != *next++) return false;
   }
+  return true;
 }
 
 }  // namespace
@@ -43,20 +54,23 @@ Device Kernel::default_device() const {
   return {Device::cpu, 0};
 }
 
-inline const Candidate& Kernel::pick(Call& call, Device& device) {
-  device = call.settle_device();
+[[gnu::always_inline]] inline const Candidate& Kernel::pick(Call& call) {
+  Device& device = call.device;
   if (device.type == Device::none) device = default_device();
   Key& key = call.key;
   key.add(uint64_t(device.type) << 32 | uint32_t(device.index));
   const Row* row = bucket(key).load(std::memory_order_acquire);
-  while (row && !std::equal(key.begin(), key.end(), row->key.begin(), row->key.end()))
-    row = row->next;
-  return choose((row ? *row : add_row(call, device)).candidates, call);
+  while (row && !same_words(key, row->key)) row = row->next;
+  const std::vector<Candidate>& candidates = (row ? *row : add_row(call)).candidates;
+  const VariantSpec& first = *candidates[0].variant;
+  const bool is_settled = spec->tuned.empty() && !first.where && !first.built_block;
+  return is_settled ? candidates[0] : choose(candidates, call);
 }
 
 // Threads that race to here add equal rows, which does no harm.
-[[gnu::cold]] const Kernel::Row& Kernel::add_row(const Call& call, Device device) {
-  std::vector<Candidate> candidates = find_candidates(call, device, targets_);
+[[gnu::cold]] const Kernel::Row& Kernel::add_row(const Call& call) {
+  const Device device = call.device;
+  std::vector<Candidate> candidates = find_candidates(call, targets_);
   const std::lock_guard lock(mutex_);
   for (Candidate& each : candidates) {
     const VariantSpec& variant = *each.variant;
@@ -90,21 +104,24 @@ inline const Candidate& Kernel::pick(Call& call, Device& device) {
 
 void Kernel::launch(const jitkit_arg* args, size_t count, void* stream) {
   Call call(*spec, args, count);
-  Device device;
-  const Candidate& chosen = pick(call, device);
+  const Candidate& chosen = pick(call);
+  const Device& device = call.device;
   const VariantSpec& variant = *chosen.variant;
 
-  Launch launch{};
-  const std::optional<Dim3> grid = extent(call, JITKIT_ARG_GRID, *chosen.loaded->grid, "grid");
-  if (!grid) fail(Fault::argument, "it has no grid. Pass a jitkit_grid().");
-  launch.grid = *grid;
+  static const Launch blank{};  // copying it is several times faster than g++'s zeroing
+  Launch launch;
+  std::memcpy(&launch, &blank, sizeof launch);
+  if (!find_extent(call, JITKIT_ARG_GRID, *chosen.loaded->grid, "grid", launch.grid)) {
+    fail(Fault::argument, "it has no grid. Pass a jitkit_grid().");
+  }
   if (spec->takes_block) size_cuda_launch(call, variant, launch);
   const jitkit_arg* cooperative = call.setting(JITKIT_ARG_COOPERATIVE);
   launch.cooperative = cooperative ? cooperative->value.integer != 0 : variant.cooperative;
   if (device.type == Device::cpu) {
     if (stream) fail(Fault::argument, "a launch on the CPU has no stream. Pass NULL.");
-    const auto threads = extent(call, JITKIT_ARG_CPU_THREADS, {}, "number of threads");
-    launch.most_threads = threads ? threads->x : 0;
+    Dim3 threads{};
+    find_extent(call, JITKIT_ARG_CPU_THREADS, {}, "number of threads", threads);
+    launch.most_threads = threads.x;
   }
   std::shared_ptr<const std::string> table;
   if (!spec->modules[variant.module].constants.empty() || !call.constants.empty()) {
@@ -121,8 +138,7 @@ void Kernel::launch(const jitkit_arg* args, size_t count, void* stream) {
 
 int64_t Kernel::tuned_value(const jitkit_arg* args, size_t count, std::string_view name) {
   Call call(*spec, args, count);
-  Device device;
-  const VariantSpec& variant = *pick(call, device).variant;
+  const VariantSpec& variant = *pick(call).variant;
   const auto option = variant.options.find(name);
   const jitkit_arg* value = option == variant.options.end() ? nullptr : &option->second;
   for (size_t i = 0; i < spec->parameters.size(); ++i) {

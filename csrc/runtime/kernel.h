@@ -37,8 +37,8 @@ class Kernel {
   using Place = std::tuple<size_t, int32_t, int32_t>;  // an index in the spec, and a device
 
   Device default_device() const;
-  const Candidate& pick(Call& call, Device& device);
-  const Row& add_row(const Call& call, Device device);
+  const Candidate& pick(Call& call);
+  const Row& add_row(const Call& call);
   const Variant& load(const Candidate& candidate, Device device);
   std::atomic<const Row*>& bucket(const Key& key) {
     return buckets_[key.hash() % std::size(buckets_)];

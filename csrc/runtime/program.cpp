@@ -34,9 +34,13 @@ inline bool calculate(Op op, int64_t left, int64_t right, int64_t& result) {
     case Op::divide:
     case Op::remainder: {
       if (right == 0 || (right == -1 && left == INT64_MIN)) return false;
-      const int64_t rest = left % right;
+      if (right > 0 && !(right & (right - 1))) {  // as most tiles are
+        result = op == Op::divide ? left >> __builtin_ctzll(right) : left & (right - 1);
+        return true;
+      }
+      const int64_t quotient = left / right, rest = left - quotient * right;
       const bool went_up = rest && (rest < 0) != (right < 0);
-      result = op == Op::divide ? left / right - went_up : rest + (went_up ? right : 0);
+      result = op == Op::divide ? quotient - went_up : rest + (went_up ? right : 0);
       return true;
     }
     case Op::shift_left:

@@ -25,7 +25,7 @@ template <class... Parts>
 }
 
 // For what lies behind the checksum.
-inline void expect(bool holds, std::string_view what) {
+[[gnu::always_inline]] inline void expect(bool holds, std::string_view what) {
   if (holds) return;
   refuse(JITKIT_ERROR_DAMAGED, "the bundle is malformed (", what, "). Export it again.");
 }

@@ -221,6 +221,7 @@ KernelSpec::KernelSpec(const Json& json, const Container& container,
   for (const Json& each : json["parameters"].items()) {
     expect(parameters.size() < kMaxParameters, "too many parameters");
     const std::string& name = each["name"].text();
+    if (each["constexpr"].flag()) first_constexpr = std::min(first_constexpr, parameters.size());
     parameters.push_back({name, each["constexpr"].flag(), is_tuned(name), {}});
     if (const Json* fallback = each.find("default"))
       parameters.back().fallback = store.read(*fallback);

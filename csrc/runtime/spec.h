@@ -109,7 +109,7 @@ struct KernelSpec {
 
   std::string title;
   std::vector<Parameter> parameters;
-  size_t positional = 0;
+  size_t positional = 0, first_constexpr = kMaxParameters;
   bool variadic = false, takes_block = false;
   std::vector<std::string> tuned;
   std::vector<Program> key;

@@ -16,14 +16,17 @@ inline bool is_number(const jitkit_arg& value) {
   return value.kind >= JITKIT_ARG_BOOL && value.kind <= JITKIT_ARG_FLOAT;
 }
 
+inline uint8_t traits_of(int64_t integer) {
+  return (integer == 1 ? kIsOne : 0) | (integer % 16 ? 0 : kMultipleOf16) |
+         (integer == int32_t(integer) ? 0 : kOver32Bits);
+}
+
 inline Argument integer_argument(int64_t integer, bool is_unsigned = false) {
-  const bool over_63_bits = is_unsigned && integer < 0;
   Argument argument{};
   argument.kind = Kind::integer;
   argument.integer = integer;
-  argument.traits = (integer == 1 ? kIsOne : 0) | (integer % 16 ? 0 : kMultipleOf16) |
-                    (integer == int32_t(integer) && !over_63_bits ? 0 : kOver32Bits) |
-                    (over_63_bits ? kOver63Bits : 0);
+  argument.traits =
+      traits_of(integer) | (is_unsigned && integer < 0 ? kOver32Bits | kOver63Bits : 0);
   return argument;
 }
 

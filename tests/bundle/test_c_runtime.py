@@ -133,7 +133,7 @@ def test_malformed_calls_are_errors():
         (lambda args: args[2].value.__setitem__(0, 0), "items are NULL"),
         (lambda args: setattr(tensor(args), "shape", None), "'out' is no DLTensor"),
         (lambda args: setattr(tensor(args), "data", None), "has elements but no data"),
-        (lambda args: tensor(args).shape.__setitem__(0, -1), "the size -1"),
+        (lambda args: tensor(args).shape.__setitem__(0, -1), "a size is negative"),
         (
             lambda args: tensor(args).device.__setitem__(0, 7),
             "no code of it for DLPack device type 7",
