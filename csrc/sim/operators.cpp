@@ -138,8 +138,8 @@ void register_operators() {
   aten.impl("set_", set_to_nothing);
   aten.impl("record_stream", record_stream);
   // Their generic kernels choose by device, and have nothing for this one.
-  for (const char* name :
-       {"copy_", "convolution", "_convolution", "convolution_backward", "mode.values"}) {
+  for (const char* name : {"copy_", "convolution", "_convolution", "convolution_backward",
+                           "mode.values", "conj_physical_"}) {
     aten.impl(name, cpu_kernel());
   }
   for (const auto& [own, cpu] : kLayouts) {

@@ -9,13 +9,7 @@ from standin import isolation
 
 
 def _environment():
-    return os.environ | {
-        support.ENABLED: "1",
-        "CUDA_VISIBLE_DEVICES": "",
-        "PYTHONPATH": os.pathsep.join(
-            filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
-        ),
-    }
+    return os.environ | {support.ENABLED: "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.hookimpl(wrapper=True)

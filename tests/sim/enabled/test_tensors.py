@@ -33,6 +33,7 @@ def conjugated(x):
     return (
         z @ z.mH,
         z.imag + 1,
+        z.clone().conj_physical_(),
         z.clone(),
         torch.zeros_like(z).conj().copy_(z),
         z.cpu().to(x.device),
