@@ -28,8 +28,8 @@ def outline(call: Call) -> Call:
 def _outline(argument: Argument) -> Argument:
     items, value = tuple(map(_outline, argument.items)), argument.value
     if argument.kind == Kind.TENSOR:
-        shape = tuple(getattr(value, "shape", ()))
-        value = TensorOutline(type(value), shape, getattr(value, "dtype", None))
+        shape, dtype = getattr(value, "shape", None), getattr(value, "dtype", None)
+        value = TensorOutline(type(value), tuple(shape) if isinstance(shape, tuple) else (), dtype)
     elif argument.kind == Kind.TUPLE:
         value = like(value, [item.value for item in items])
     elif argument.kind == Kind.DESCRIPTOR:

@@ -130,8 +130,6 @@ void pack_any(const Slot& slot, const Argument& argument, char* destination) {
       return put(destination, as_real(argument));
     case Encoding::record:
       return void(std::memcpy(destination, argument.address, slot.size));
-    case Encoding::device_filled:
-      return put(destination, uint64_t{0});
     default:
       return put_bits(destination, encode_real(slot, as_real(argument)), slot.size);
   }

@@ -51,6 +51,7 @@ struct Slot {
   std::string declared;  // likewise
 };
 
+// All but those that the device fills.
 void pack_any(const Slot& slot, const Argument& argument, char* destination);
 
 // Most parameters are pointers or small integers that pass every check, and take no call.
@@ -63,6 +64,8 @@ void pack_any(const Slot& slot, const Argument& argument, char* destination);
              argument.integer == int32_t(argument.integer) && !(argument.traits & kOver63Bits)) {
     const int32_t integer = argument.integer;
     std::memcpy(destination, &integer, sizeof integer);
+  } else if (slot.encoding == Encoding::device_filled) {
+    std::memset(destination, 0, 8);
   } else {
     pack_any(slot, argument, destination);
   }

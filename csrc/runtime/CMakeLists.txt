@@ -15,3 +15,11 @@ install(TARGETS runtime EXPORT jitkit DESTINATION ${prefix}/lib)
 install(FILES jitkit.h DESTINATION ${prefix}/include)
 install(EXPORT jitkit NAMESPACE jitkit:: FILE jitkitConfig.cmake
         DESTINATION ${prefix}/lib/cmake/jitkit)
+
+if(SKBUILD_PROJECT_VERSION)
+  include(CMakePackageConfigHelpers)
+  write_basic_package_version_file(jitkitConfigVersion.cmake VERSION ${SKBUILD_PROJECT_VERSION}
+                                   COMPATIBILITY AnyNewerVersion)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/jitkitConfigVersion.cmake
+          DESTINATION ${prefix}/lib/cmake/jitkit)
+endif()

@@ -129,7 +129,7 @@ void Call::read_parameter(size_t index, const jitkit_arg& value) {
   read(value, parameter.name.c_str(), 0);
 }
 
-void Call::leave_out(size_t index) {
+inline void Call::leave_out(size_t index) {
   const Parameter& parameter = kernel.parameters[index];
   first_argument_[index] = parameter.is_constexpr ? -1 : int(count);
   key.add(kLeftOut);

@@ -9,7 +9,7 @@
 namespace jitkit::runtime {
 namespace {
 
-constexpr size_t kMaxKey = 64;
+constexpr size_t kMaxKey = kMaxParameters + Program::kMaxResults;
 
 bool runs_on(const Target& target, Device device, const std::string& architecture) {
   if (target.device_type != device.type || !target.obstacle.empty()) return false;
@@ -46,8 +46,7 @@ int specialisation(const VariantSpec& variant) {
   return traits;
 }
 
-bool is_allowed(const VariantSpec& variant, Call& call) {
-  call.adopt(variant);
+bool meets_conditions(const VariantSpec& variant, const Call& call) {
   int64_t verdict[Program::kMaxResults];
   if (variant.where && !(variant.where.run(call, "where=", verdict) && verdict[0])) return false;
   if (!variant.built_block) return true;
@@ -55,14 +54,17 @@ bool is_allowed(const VariantSpec& variant, Call& call) {
   return block.x == built.x && block.y == built.y && block.z == built.z;
 }
 
+inline bool is_allowed(const VariantSpec& variant, Call& call) {
+  call.adopt(variant);
+  return (!variant.where && !variant.built_block) || meets_conditions(variant, call);
+}
+
 class TuningKey {
  public:
   explicit TuningKey(const Call& call) {
     for (const Program& program : call.kernel.key) {
-      int64_t results[Program::kMaxResults];
-      const size_t count = program.run(call, "tuning key", results);
-      expect(size_ + count <= kMaxKey, "its tuning key is too long");
-      for (size_t i = 0; i < count; ++i) values_[size_++] = results[i];
+      expect(size_ + Program::kMaxResults <= kMaxKey, "its tuning key is too long");
+      size_ += program.run(call, "tuning key", values_ + size_);
     }
   }
 

@@ -271,7 +271,8 @@ JITKIT_API jitkit_status jitkit_set_constant(jitkit_kernel* kernel, int32_t devi
 JITKIT_API jitkit_status jitkit_launch(jitkit_kernel* kernel, const jitkit_arg* args, size_t count,
                                        void* stream);
 
-/* The integer that such a launch would give a tuned parameter, for working out its grid. */
+/* The integer that such a launch would give a tuned parameter or option, for working out its grid.
+ * For "block" it is the number of threads. */
 JITKIT_API jitkit_status jitkit_get_tuned(jitkit_kernel* kernel, const jitkit_arg* args,
                                           size_t count, const char* name, int64_t* value);
 

@@ -141,7 +141,7 @@ int64_t Program::read_tensor(const Step& step, const Call& call, const char* wha
   return step.op == Op::size ? tensor.shape[axis] : stride_of(tensor, axis);
 }
 
-size_t Program::run(const Call& call, const char* what, int64_t (&results)[kMaxResults]) const {
+size_t Program::run(const Call& call, const char* what, int64_t* results) const {
   int64_t registers[kMaxRegisters + 1];
   for (const Step* next = steps_.data();;) {
     const Step& step = *next++;

@@ -22,8 +22,8 @@ class Program {
 
   explicit operator bool() const { return !steps_.empty(); }
 
-  // Returns how many results there are. `what` names the program in errors.
-  size_t run(const Call& call, const char* what, int64_t (&results)[kMaxResults]) const;
+  // Returns how many results there are, up to kMaxResults. `what` names the program in errors.
+  size_t run(const Call& call, const char* what, int64_t* results) const;
 
   enum class Op : uint8_t;
 

@@ -15,6 +15,7 @@ from jitkit.bundle.symbols import Untraceable
 from jitkit.bundle.tracing import Tracer
 from jitkit.errors import ArgumentError, Error, UnsupportedError
 from jitkit.kernels import Kernel
+from jitkit.languages import Recipe
 from jitkit.plan import Slot
 from jitkit.signature import EXTENTS, SETTINGS, Rule
 from jitkit.target import Target
@@ -42,6 +43,7 @@ class Builder:
         self._kernel, self._signature, self.target = kernel, kernel._signature, target
         self._for_compiler = targets.for_compiler(target, self._signature.takes_block)
         self._tuned, self._where, self._note = tuned, where, note
+        self._variants: dict[str, Variant] = {}
         self._modules: dict[str, tuple[Json, bytes]] = {}
 
     def build(self, call: Call) -> list[Variant]:
@@ -56,6 +58,15 @@ class Builder:
         is_bare = self._signature.variadic and len(list(call.leaves())) == 1
         if is_bare and self._signature.takes_block and artifact.params:
             return self._build(calls.with_declared(call, artifact.params))
+        # Many calls come to one variant, and finding its conditions takes a while.
+        leaves = [(leaf.kind, leaf.dtype) for leaf in call.leaves()]
+        tuned = [call.values.get(name) for name in self._tuned]
+        kind = repr([recipe.key, leaves, tuned, call.constants, call.options, call.settings])
+        if kind not in self._variants:
+            self._variants[kind] = self._describe(call, recipe, artifact)
+        return self._variants[kind]
+
+    def _describe(self, call: Call, recipe: Recipe, artifact: Artifact) -> Variant:
         slots = recipe.slots(artifact)
 
         def is_same(other: Call) -> bool:
@@ -68,8 +79,10 @@ class Builder:
         tracer = Tracer(self._signature, call)
         sizes = self._sizes(call, tracer)
         pointees = {slot.argument: slot.param.dtypes for slot in slots if slot.param.dtypes}
-        finder = conditions.Finder(call, is_same, pointees, tracer.taken, tracer.dtypes_read)
         paths = {argument.index: path for path, argument in values.walk(self._signature, call)}
+        # A tuning key holds every tensor's dtype, and whether it is None.
+        exact = set(paths.values()) if self._tuned else tracer.dtypes_read
+        finder = conditions.Finder(call, is_same, pointees, tracer.taken, exact)
         fixed = [name for name in call.values if name in call.constants or name in self._tuned]
         description = {
             "arguments": {

@@ -30,7 +30,7 @@ _SORTS = {
     "string": (Kind.CONSTANT, 0),
 }
 _SORT_NAMES = {facts: name for name, facts in _SORTS.items()}
-_NUMBERS = ("bool", "int32", "int64", "uint64", "float")
+_INTEGERS = ("bool", "int32", "int64", "uint64")
 _POINTERS = ("none", "tensor")
 
 
@@ -56,11 +56,14 @@ class Finder:
         is_same: Callable[[Call], bool],
         pointees: dict[int, tuple[str, ...]],
         taken: Collection[int],
-        dtypes_read: Collection[Path],
+        exact: Collection[Path],
     ) -> None:
-        """`pointees` has the dtypes that each pointer is declared to take, by argument."""
+        """`pointees` has the dtypes that each pointer is declared to take, by argument.
+
+        Traced functions have `taken` some parameters. An `exact` tensor keeps its own dtype.
+        """
         self._call, self._is_same, self._pointees = call, is_same, pointees
-        self._taken, self._dtypes_read = taken, dtypes_read
+        self._taken, self._exact = taken, exact
 
     def condition(self, argument: Argument, path: Path) -> Json:
         found: Json = {"sorts": list(self._sorts(argument, path))}
@@ -85,9 +88,12 @@ class Finder:
         return self._is_same(replace(self._call, arguments=arguments))
 
     def _sorts(self, argument: Argument, path: Path) -> Iterator[str]:
+        """A traced function must get the kind of thing that it was traced with."""
         own = sort_of(argument)
-        others = _POINTERS if own in _POINTERS and path[0] not in self._taken else (own,)
-        for sort in _NUMBERS if own in _NUMBERS else others:
+        is_traced = path[0] in self._taken and own != "float"
+        groups: list[tuple[str, ...]] = [_INTEGERS if is_traced else (*_INTEGERS, "float")]
+        groups += [] if is_traced or path in self._exact else [_POINTERS]
+        for sort in next((group for group in groups if own in group), (own,)):
             kind, width = _SORTS[sort]
             traits = (argument.traits & ~WIDTH | width) * (kind == argument.kind) or width
             dtype = (*self._pointees.get(argument.index, ()), "uint8")[0]
@@ -102,7 +108,7 @@ class Finder:
     def _dtypes(self, argument: Argument, path: Path) -> list[str]:
         """None listed means any."""
         declared = self._pointees.get(argument.index, ())
-        if path in self._dtypes_read:
+        if path in self._exact:
             return [argument.dtype]
         others = [
             replace(argument, kind=Kind.TENSOR, dtype=d) for d in declared or ("int8", "int16")

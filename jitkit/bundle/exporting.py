@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from jitkit.bundle import calls, values
 from jitkit.bundle import targets as target_list
 from jitkit.bundle.building import Builder, Variant
 from jitkit.bundle.container import Json, Writer, to_bytes, to_text
-from jitkit.errors import ArgumentError, CompileError, UnsupportedError, naming
+from jitkit.errors import ArgumentError, Error, UnsupportedError, naming
 from jitkit.kernels import Kernel
 from jitkit.pytorch import untraced
 from jitkit.signature import Parameter
@@ -118,10 +118,10 @@ class _Export:
                     self._built[target] += [(variant, None) for variant in builder.build(call)]
 
     @contextlib.contextmanager
-    def _unless_only_ptx(self, target: Target) -> Any:
+    def _unless_only_ptx(self, target: Target) -> Iterator[None]:
         try:
             yield
-        except (CompileError, UnsupportedError):
+        except Error:
             if not target_list.is_ptx(target):
                 raise
             self.notes.add(

@@ -1,27 +1,24 @@
 """A bundle's kernel in Python: the same launcher, with the bundle in place of a compiler."""
 
-import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from jitkit import devices
 from jitkit.arguments import Call, Kind
-from jitkit.artifact import Artifact, Encoding, Needs, Param, Symbol, TensorMap
+from jitkit.artifact import Artifact
 from jitkit.bindings import Bindings
-from jitkit.bundle import choice, conditions, host, programs, values
+from jitkit.bundle import choice, decoding, host, programs, values
 from jitkit.bundle.container import Container, Json, to_text
 from jitkit.constants import Tables
 from jitkit.errors import ArgumentError, UnsupportedError
 from jitkit.kernels import Kernel
 from jitkit.languages import unknown_keyword
 from jitkit.locks import ProcessLock
-from jitkit.plan import Plan, Slot
+from jitkit.plan import Plan
 from jitkit.pytorch import untraced
-from jitkit.signature import EXTENTS, SETTINGS, Parameter, Presets, Rule, Signature
+from jitkit.signature import Presets, Rule
 from jitkit.target import CPU, Device
-
-_TUNABLE_SETTINGS = SETTINGS[:4]
 
 _loading = ProcessLock()
 
@@ -36,7 +33,8 @@ class BundledKernel(Kernel):
             device = each["device"] and Device(*each["device"])
             bindings.bind(device, None, {each["name"]: values.decode_constant(each)})
         language: Any = SimpleNamespace(check_options=self._check_options)
-        super().__init__(self._read_signature(), language, bindings)
+        signature, self._varying = decoding.read_signature(stored)
+        super().__init__(signature, language, bindings)
         self._variants = _NoCompiler()  # type: ignore[assignment]
         configs = {to_text(each): each for each in map(self._config, stored["variants"])}
         self._configs = [{k: values.decode(v) for k, v in c.items()} for c in configs.values()]
@@ -52,52 +50,6 @@ class BundledKernel(Kernel):
         known = {name for variant in self._stored["variants"] for name in variant["options"]}
         for name in set(names) - known:
             raise unknown_keyword(name, [*self._signature.targets, *sorted(known)])
-
-    def _read_signature(self) -> Signature:
-        stored = self._stored
-
-        def traits(name: str) -> int:
-            found = (v["arguments"][name] for v in stored["variants"] if name in v["arguments"])
-            return functools.reduce(int.__or__, map(conditions.traits_in, found), conditions.WIDTH)
-
-        parameters = tuple(
-            Parameter(
-                each["name"],
-                "default" in each,
-                values.decode(each.get("default")),
-                each["constexpr"],
-                is_tuned=each["name"] in stored["tuned"],
-                traits=traits(each["name"]),
-            )
-            for each in stored["parameters"]
-        )
-        # The launcher asks `_choose` for what differs between variants, as it asks a tuner.
-        common = [self._common_setting(name) for name in _TUNABLE_SETTINGS]
-        self._varying = [name for name, s in zip(SETTINGS, common, strict=False) if s is ...]
-        key = tuple((each["parameter"], _bucket(each["program"])) for each in stored["key"])
-        return Signature(
-            stored["name"],
-            parameters,
-            stored["positional"],
-            stored["variadic"],
-            stored["takes_block"],
-            functools.reduce(int.__or__, (each.traits for each in parameters), 0),
-            (*(None if each is ... else each for each in common), None, None, None),
-            key if stored["tuned"] or self._varying else None,
-        )
-
-    def _setting(self, variant: Json, name: str) -> Any:
-        return programs.as_extent(variant[name], self._names) if name in EXTENTS else variant[name]
-
-    def _common_setting(self, name: str) -> Any:
-        """An Ellipsis unless one spec serves every variant."""
-        variants = self._stored["variants"]
-        if all(variant[name] == variants[0][name] for variant in variants):
-            return self._setting(variants[0], name)
-        for parameter in variants[0]["values"]:  # as in block="BLOCK"
-            if all(v[name] == [["int", v["values"][parameter]], ["return", [0]]] for v in variants):
-                return (parameter,)
-        return ...
 
     def _candidates(self, call: Call, open_names: Collection[str]) -> list[choice.Candidate]:
         if call.checked:
@@ -129,14 +81,17 @@ class BundledKernel(Kernel):
 
     def _presets(self, variant: Json, open_names: Collection[str]) -> Presets:
         config = {k: values.decode(v) for k, v in self._config(variant).items() if k in open_names}
-        settings = {name: self._setting(variant, name) for name in self._varying}
+        settings = {
+            name: decoding.read_setting(self._stored, variant, name) for name in self._varying
+        }
         return self._signature.presets(config, shadowed=True) + self._signature.presets(settings)
 
     def _test(self, variant: Json, call: Call, open_names: Collection[str]) -> Rule | None:
         """Whether a call's values allow the variant; None if all do."""
         where = variant["where"] and programs.as_rule(variant["where"])
         block = variant["built_block"] and self._signature.extent(
-            call.settings.get("block") or self._setting(variant, "block"), "block"
+            call.settings.get("block") or decoding.read_setting(self._stored, variant, "block"),
+            "block",
         )
         config = {k: values.decode(v) for k, v in variant["values"].items() if k in open_names}
         is_fixed = isinstance(block, tuple) and all(type(size) is int for size in block)
@@ -168,7 +123,7 @@ class BundledKernel(Kernel):
         indices = {path: each.index for path, each in values.walk(self._signature, call)}
         return Plan(
             function,
-            tuple(_slot(each, indices) for each in variant["slots"]),
+            tuple(decoding.read_slot(each, indices) for each in variant["slots"]),
             self._grid(variant, call.device),
             Tables(artifact.constants, self._bindings.constants(call.device)),
             str,
@@ -186,7 +141,7 @@ class BundledKernel(Kernel):
         with _loading.held():
             if (index, device) not in self._functions:
                 module = self._stored["modules"][index]
-                artifact = _artifact(module, self._container.part(module["binary"]))
+                artifact = decoding.read_artifact(module, self._container.part(module["binary"]))
                 if device.type == CPU:
                     function = host.load(artifact, module["imports"])
                 else:
@@ -201,7 +156,9 @@ class BundledKernel(Kernel):
         tensors = {
             p: a.index for p, a in values.walk(self._signature, call) if a.kind == Kind.TENSOR
         }
-        found = tuple(_slot(slot, tensors) for path, slot in written.items() if path in tensors)
+        found = tuple(
+            decoding.read_slot(slot, tensors) for path, slot in written.items() if path in tensors
+        )
         return SimpleNamespace(
             slots=lambda artifact: found, source_key=str(self._container.checksum)
         )
@@ -223,14 +180,6 @@ class _Choice(NamedTuple):
     lasting: bool
 
 
-def _bucket(program: programs.Program) -> Callable[[Any], Any] | None:
-    """None stands for the value itself."""
-    if len(program) == 2 and program[0][0] == "value" and not program[0][1][1:]:
-        return None
-    rule = programs.as_rule(program)
-    return rule.function if rule.indices else lambda value: rule.function()
-
-
 def _only_last(tests: Sequence[Rule | None]) -> Rule | None:
     """Holds where the last test is the first to pass."""
     *earlier, last = tests
@@ -244,37 +193,3 @@ def _only_last(tests: Sequence[Rule | None]) -> Rule | None:
         )
 
     return Rule(holds, tuple(range(count)), None)
-
-
-def _slot(stored: Json, indices: dict[values.Path, int]) -> Slot:
-    box = stored["tensor_map"]
-    param = Param(
-        stored["type"],
-        Encoding[stored["encoding"].upper()],
-        stored["size"],
-        1,
-        stored["offset"],
-        stored["written"],
-        pointee_alignment=stored["pointee_alignment"],
-        tensor_map=box
-        and TensorMap(box["element_type"], box["element_size"], box["swizzle"], box["box"]),
-    )
-    index = indices[tuple(stored["argument"])] if stored["argument"] else 0
-    return Slot(param, stored["name"], index, stored["contiguous"])
-
-
-def _artifact(module: Json, binary: bytes) -> Artifact:
-    return Artifact(
-        module["entry"],
-        binary,
-        (),
-        _known_fields(Needs, module["needs"]),
-        b"",
-        constants=tuple(_known_fields(Symbol, each) for each in module["constants"]),
-        compiler=module["compiler"],
-        cuda_major=module["cuda_major"],
-    )
-
-
-def _known_fields(kind: Any, stored: Json) -> Any:
-    return kind(**{name: value for name, value in stored.items() if name in kind.__match_args__})

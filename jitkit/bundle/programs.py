@@ -14,7 +14,7 @@ Program = list[list[Any]]
 _BINARY = ("+", "-", "*", "//", "%", "<<", ">>", "&", "|", "^", "<", "==")
 _UNARY = {"bit_length": "({}).bit_length()", "next_power_of_2": "next_power_of_2({})"}
 _READS = {
-    "value": "{}",
+    "value": "{0} if type({0}) is int else int({0})",  # NumPy's integers would wrap
     "rank": "len({}.shape)",
     "elements": "prod({}.shape)",
     "size": "{}.shape[{:d}]",
@@ -40,7 +40,7 @@ class _Source:
         registers = list(registers)
         for operation, *operands in steps[:-1]:
             text = self._expression(operation, operands, registers)
-            if operation not in ("int", "value"):
+            if operation != "int":
                 self.lines.append(f"{indent}r{len(registers)} = {text}")
                 text = f"r{len(registers)}"
             registers.append(text)

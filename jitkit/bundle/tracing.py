@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from jitkit.arguments import Argument, Call, Kind, like
+from jitkit.arguments import Argument, Call, Kind, like, plain
 from jitkit.bundle import programs
 from jitkit.bundle.programs import Program
 from jitkit.bundle.symbols import Fork, Integer, Opaque, Run, Tensor, Untraceable
@@ -91,18 +91,20 @@ class Tracer:
         return [*steps, last]
 
     def _check(self, function: Function, program: Program) -> None:
-        """A function can tell a symbol from a number, with isinstance, say."""
-        values = self.own_values()
-        try:
-            expected = [int(each) for each in function(values)]
-        except Exception:  # this call's sizes are not for this configuration
-            return
-        try:
-            found = programs.sizes_of(programs.as_rule(program), values)
-        except (ArithmeticError, Error):
-            found = None
-        if found is None or [int(each) for each in found] != expected:
-            raise Untraceable("it gives another result for numbers than for symbols")
+        """A function can tell a symbol from a number, with `isinstance` or `is True`."""
+        own, rule = self.own_values(), programs.as_rule(program)
+        others = {name: _another(own[name]) for name in self._call.arguments}
+        for values in (own, own | others):
+            try:
+                expected = [int(each) for each in function(values)]
+            except Exception:  # these sizes are not for this configuration
+                continue
+            try:
+                found = [int(each) for each in programs.sizes_of(rule, values)]
+            except (ArithmeticError, Error):
+                found = None
+            if found != expected:
+                raise Untraceable("it gives another result for numbers than for symbols")
 
     def _values(self, run: Run | None) -> dict[str, Any]:
         values = dict.fromkeys(self._signature.indices) | self._call.values
@@ -121,10 +123,18 @@ class Tracer:
         if argument.kind == Kind.TENSOR:
             return Tensor.with_own_shape(argument.value, argument.dtype)
         if not run or argument.kind in (Kind.NONE, Kind.CONSTANT):
-            return argument.value
+            return plain(argument.value)
         if argument.kind in (Kind.INTEGER, Kind.BOOLEAN):
             return _Unread(run, path)
         return Opaque(argument.name)
+
+
+def _another(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return like(value, [_another(item) for item in value])
+    if isinstance(value, bool):
+        return not value
+    return 3 * value + 4096 if isinstance(value, int) else value
 
 
 def _read(run: Run, path: Path, operation: str, *axis: int) -> Integer:

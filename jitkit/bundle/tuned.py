@@ -11,7 +11,7 @@ from jitkit.bundle.building import Builder, Variant
 from jitkit.bundle.container import Json, to_text
 from jitkit.bundle.symbols import Integer, Opaque, Tensor, Untraceable
 from jitkit.bundle.tracing import Tracer
-from jitkit.errors import CompileError, Error, UnsupportedError
+from jitkit.errors import Error, UnsupportedError
 from jitkit.signature import Rule
 from jitkit.tuning import winners
 from jitkit.tuning.kernels import TunedKernel
@@ -82,7 +82,7 @@ class Tuning:
             if limit and variants[0].shared > limit:
                 raise UnsupportedError(f"it needs {variants[0].shared} bytes of shared memory.")
             return variants
-        except (CompileError, UnsupportedError) as error:
+        except Error as error:
             reason = str(error).strip().splitlines()[-1].strip()
             self._note(f"{label(config)} is left out for {builder.target.name}: {reason}")
             return error

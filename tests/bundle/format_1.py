@@ -42,7 +42,9 @@ def exchange(x, n, pair):
         int t = threadIdx.x;
         tile[t] = __fmul_ru(x[blockIdx.x * 64 + t], scale);
         asm volatile("bar.sync %0, 32;" :: "r"(1 + t / 32) : "memory");
-        float other = t & 1 ? __shfl_xor_sync(0xaaaaaaaa, tile[t ^ 1], 2) : tile[t ^ 1];
+        float other = tile[t ^ 1];
+        if (t & 1) asm volatile("shfl.sync.bfly.b32 %0, %0, 2, 31, -1;" : "+f"(other));
+        else asm volatile("shfl.sync.bfly.b32 %0, %0, 0, 31, -1;" : "+f"(other));
         x[blockIdx.x * 64 + t] = other + ends[t / 32] + pair.count * pair.weight;
     }"""
 

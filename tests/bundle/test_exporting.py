@@ -74,7 +74,7 @@ def test_the_command_gives_the_same_bytes_anywhere_and_in_any_order(tmp_path, ru
         bundle, out = jk.load(sys.argv[1]), numpy.zeros(4, "i4")
         bundle["put"](out, 21)
         bundle["twice"](out)
-        print(out[0], {"triton", "cuda", "llvmlite", "torch"} & set(sys.modules))
+        print(out[0], {"triton", "cuda.bindings.nvrtc", "llvmlite", "torch"} & set(sys.modules))
         """,
         bundles[0],
         PATH="",

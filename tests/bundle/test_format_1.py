@@ -107,3 +107,11 @@ def test_cpu_features_are_checked(load, path):
     index["targets"][0]["machine"] = "riscv64"
     support.put_together(path, index, data)
     assert "this processor is not riscv64" in refusal(load, path, capi.Status.UNSUPPORTED)
+
+
+def test_cpu_code_that_needs_a_later_helper(load, path):
+    stored = support.description(FORMAT_1, "exchange")
+    stored["modules"][0]["imports"].append("jitkit_later")
+    kernel = load(support.with_description(FORMAT_1, path, "exchange", stored))["exchange"]
+    with pytest.raises(jk.Error, match=r"calls jitkit_later, which this jitkit lacks\. Upgrade"):
+        kernel(torch.zeros(64), 64, Pair())

@@ -100,6 +100,7 @@ def test_what_the_function_could_not_do_is_an_error(load, traced):
         (lambda real: round(real * 4), "it uses 'real'"),
         (lambda a: round(a * 0.5), "it computes with a float"),
         (lambda a: a if isinstance(a, int) else 1, "another result for numbers"),
+        (lambda a: 1 + (type(a) is int and a > 5), "another result for numbers"),
         (doubling, "it loops on an argument"),
     ],
 )
@@ -110,6 +111,11 @@ def test_a_grid_that_cannot_be_traced_is_left_to_the_caller(load, path, grid, re
     with pytest.raises(jk.Error, match=f"{reason}.*Pass the grid"):
         grid_of(kernel, torch.zeros(2, 2), 1, 1)
     assert grid_of(kernel[4, 2], torch.zeros(2, 2), 1, 1) == [4, 2, 1]
+
+
+def test_numpys_integers_do_not_wrap(traced):
+    kernel, x = jk.load(traced[0])["1"], torch.zeros(1)
+    assert grid_of(kernel, x, np.uint8(250), np.uint8(100)) == grid_of(kernel, x, 250, 100)
 
 
 def test_a_where_that_cannot_be_traced_is_refused(path):

@@ -81,6 +81,22 @@ def test_a_bucket_may_give_anything(load, path):
     assert [seen(load(path)["probe"], n)[0] for n in (49, 50)] == [2, 1]
 
 
+@both_runtimes
+def test_dtypes_have_their_own_winners_even_in_one_binary(load, path):
+    source = "__global__ void blind(int* out, void* x, int step) { *out = step; }"
+    kernel = jk.from_source(source, "blind", params=["out", "x", "step"], grid=1, block=1)
+    kernel, out = jk.autotune({"step": [1, 2, 3]})(kernel), np.zeros(1, "i4")
+    given = {"int8": np.zeros(1, "i1"), "float32": np.zeros(1, "f4"), None: None}
+    rows = [(cpu.model(0), {"out": "int32", "x": d}, {"step": i}) for i, d in enumerate(given, 1)]
+    pin_winners(path.with_suffix(".json"), "blind(out, x, step)", rows)
+    for x in given.values():
+        kernel(out, x)
+    export(path, kernel, "cpu")
+    for step, x in enumerate(given.values(), 1):
+        load(path)["blind"](out, x)
+        assert out[0] == step
+
+
 def test_each_target_gets_its_own_winners_or_borrows(path):
     kernel = probe({"step": [1, 2, 4]}, key="n")
     pin(path, {8: {"step": 1}}, "CPU another")
