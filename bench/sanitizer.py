@@ -51,11 +51,11 @@ def best_times(run: Run, rounds: int, repeats: int = 1) -> list[float]:
     return [min(times) for times in zip(*turns, strict=True)]
 
 
-def first_calls(run: Run) -> float:
-    """How much longer the checked variant takes to compile and run once."""
+def compile_ratio(run: Run) -> str:
+    """Of the first calls, unless an earlier case has compiled the kernel."""
     once = functools.partial(timeit.timeit, run, timer=time.process_time, number=1)
-    unchecked = once()
-    return jk.sanitize()(once)() / unchecked
+    before, unchecked = jk.stats().compiles, once()
+    return f"{jk.sanitize()(once)() / unchecked:.1f}" if jk.stats().compiles > before else ""
 
 
 def one_block(rounds: int) -> None:
@@ -76,12 +76,12 @@ def main() -> None:
     for name, run, check in (*cuda_cases(), *triton_cases()):
         if not any(part in name for part in options.names or [""]):
             continue
-        first = first_calls(run)
+        first = compile_ratio(run)
         jk.sanitize()(check)()
         plain, checked = best_times(run, options.rounds)
         ratios.append(checked / plain)
         times = f"{1e3 * plain:10.2f}{1e3 * checked:10.2f}"
-        print(f"{name:34}{times}{ratios[-1]:8.1f}{first:12.1f}", flush=True)
+        print(f"{name:34}{times}{ratios[-1]:8.1f}{first:>12}", flush=True)
     print(f"geometric mean {statistics.geometric_mean(ratios):.1f}, worst {max(ratios):.1f}")
     if not options.names:
         one_block(options.rounds)

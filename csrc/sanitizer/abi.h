@@ -33,6 +33,7 @@ struct Site {
   uint32_t alignment;
   uint32_t element;  // bytes in each part of a vector
   uint32_t used;     // the parts of a loaded vector that the kernel looks at
+  uint32_t needed;   // those of them that something must have written
   // Loads at fixed distances from one pointer are checked together, and their sites are adjacent.
   uint32_t displacement;  // from the address that is given
   uint32_t count, reach;  // in the first: how many there are, and the bytes that they span

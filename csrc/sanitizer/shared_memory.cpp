@@ -255,7 +255,8 @@ void SharedMemory::read_closely(Touch touch, uint32_t offset) {
   for (uint32_t part = 0; part * site.element < site.width; ++part) {
     const uint32_t start = offset + part * site.element;
     if (!is_used(site, part)) continue;
-    if (!has_written(start, site.element)) throw Hazard{touch, start, {}, false};
+    if (site.needed >> part % 32 & 1 && !has_written(start, site.element))
+      throw Hazard{touch, start, {}, false};
     for (uint32_t at = start; at < start + site.element; at += 1 << grain_bits_) {
       const uint32_t cell = at >> grain_bits_;
       if (races(writes_[cell], touch) && !(agreeing_warps_[cell] >> touch.warp() & 1)) {

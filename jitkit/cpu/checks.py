@@ -17,7 +17,7 @@ ANY_ORIGIN, NO_ORIGIN = -1, -2
 NULL = Value(PTR, "null")
 SITES = Value(PTR, "@checked.sites")
 
-_SITE = f"{{ptr{', i32' * 9}}}"
+_SITE = f"{{ptr{', i32' * 10}}}"
 
 
 class Flag(enum.IntFlag):
@@ -54,6 +54,7 @@ class Site(NamedTuple):
     alignment: int = 0
     element: int = 0
     used: int = -1
+    needed: int = -1
     displacement: int = 0
 
 
@@ -86,10 +87,10 @@ class Runtime:
         return self._numbers[together]
 
     def _spelled(self, site: Site, count: int, reach: int) -> str:
-        place, flags, origin, width, alignment, element, used, displacement = site
+        place, flags, origin, width, alignment, element, used, needed, displacement = site
         origin = origin if origin < MOST_ORIGINS else NO_ORIGIN
         sizes = width, alignment or width, element or width
-        numbers = origin, flags, *sizes, used, displacement, count, reach
+        numbers = origin, flags, *sizes, used, needed, displacement, count, reach
         fields = [self._string(place), *(constant(I32, number) for number in numbers)]
         return f"{_SITE} {{{', '.join(map(str, fields))}}}"
 

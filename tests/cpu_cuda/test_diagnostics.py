@@ -54,7 +54,7 @@ def test_a_failed_assertion_names_its_line_and_thread_and_the_next_launch_works(
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ('if (t < 32) asm("bar.sync 1;"); else asm("bar.sync 2;");', "line 4 .* is deadlocked"),
+        ('if (t < 32) asm("bar.sync 1;"); else asm("bar.sync 2;");', "line 4 .* deadlock"),
         ("*out = waits(*out + 1);", "line 3 .* stack overflowed"),
         ("*out = down(*out + 1);", "stack overflowed"),
     ],
@@ -64,7 +64,7 @@ def test_a_kernel_that_could_never_finish_fails(body, message):
     __device__ int down(int n) {{ return n ? down(n + 1) / 3 + down(n + 2) : 7; }}
     __device__ int waits(int n) {{ __syncwarp(); return n ? waits(n + 1) / 3 + waits(n + 2) : 7; }}
     __global__ void k(int* out) {{ int t = threadIdx.x; {body} }}"""
-    with pytest.raises(jk.LaunchError, match=message):
+    with pytest.raises((jk.LaunchError, jk.SanitizerError), match=message):
         run(source, ints(1), block=64)
 
 

@@ -219,10 +219,10 @@ def test_an_asynchronous_copy_from_past_the_end():
 
 def test_a_tensor_core_tile_over_the_last_row():
     source = """
+    #define STORE "wmma.store.d.sync.aligned.row.m16n16k16.f32 [%0], {%1,%1,%1,%1,%1,%1,%1,%1}, 16;"
     __global__ void k(float* out, int row) {
-        asm volatile("wmma.store.d.sync.aligned.row.m16n16k16.f32 [%0], {%1,%1,%1,%1,%1,%1,%1,%1}, 16;"  // here
-                     :: "l"(out + 16 * (row + BUG)), "f"(1.0f) : "memory");
-    }"""  # noqa: E501
+        asm volatile(STORE :: "l"(out + 16 * (row + BUG)), "f"(1.0f) : "memory");  // here
+    }"""
     caught(twins(source, floats(32, 16), 16), "out-of-bounds write of 64 bytes at offset 512 ")
 
 

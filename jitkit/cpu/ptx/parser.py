@@ -55,6 +55,8 @@ class _Parser:
         self.unit, self.tokens, self.position = unit, unit.tokens, position
         self.scope: Scope = ChainMap(unit.variables)
         self.place = "(no line information)"
+        self.files: tuple[str, ...] = ()
+        self.is_placed = False
         self.callers: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
 
     def peek(self, ahead: int = 0) -> str:
@@ -221,6 +223,7 @@ class _Parser:
         elif self.peek(1) == ":" and isinstance(label := self.scope[token], Label):
             self.position += 2
             if not self.accept(".branchtargets"):
+                self.is_placed = False
                 return [label]
             targets = self.separated(self.read_operand, ";")
             label.targets = [target for target in targets if isinstance(target, Label)]
@@ -233,8 +236,10 @@ class _Parser:
         here, *caller = _POSITION.findall(directive)
         chain = [here, *(self.callers.get(caller[0], caller) if caller else [])]
         self.callers[here] = chain
+        self.files = tuple(self.unit.files.get(position[0], "") for position in chain)
         file, line, _ = next(position for position in chain if position[0] == chain[-1][0])
-        if line != "0":
+        self.is_placed = line != "0"
+        if self.is_placed:
             self.place = f"{self.unit.files.get(file, file)}:{line}"
 
     def read_instruction(self) -> Instruction:
@@ -251,7 +256,7 @@ class _Parser:
             inputs.append(syntax.CARRY)
         if opcode.has("cc"):
             outputs.append(syntax.CARRY)
-        return Instruction(opcode, outputs, inputs, self.place, guard)
+        return Instruction(opcode, outputs, inputs, self.place, guard, self.files, self.is_placed)
 
     def read_outputs(self, opcode: syntax.Opcode) -> list[Operand]:
         if opcode.name == "call":

@@ -134,6 +134,10 @@ class Instruction:
     inputs: list[Operand]
     place: str
     guard: Operand | None = None
+    files: tuple[str, ...] = ()
+    """Those through which it was inlined."""
+    has_own_place: bool = True
+    """Not if the compiler has merged it from the ends of two branches."""
 
     @property
     def reads(self) -> list[Register]:

@@ -6,7 +6,7 @@ The kernel's own values never change. What is known about a register is held in 
     origins      which argument or array each pointer came from
     wraps        whether a 32-bit index wrapped
     accesses     a check before each access
-    speculation  the loads that the compiler makes before it knows that they are wanted
+    unwanted     the loads whose values the source may not want
     meetings     checks around barriers and warp functions
     rules        how the added instructions are lowered
     kernel       all of that for one kernel, and its entry's calls

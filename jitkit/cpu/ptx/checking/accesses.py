@@ -7,7 +7,7 @@ from jitkit.cpu.checks import Flag, Order, Runtime, Site
 from jitkit.cpu.ptx import waits
 from jitkit.cpu.ptx.checking.edits import Code, Edits, negated
 from jitkit.cpu.ptx.checking.origins import Origins
-from jitkit.cpu.ptx.checking.speculation import Speculation
+from jitkit.cpu.ptx.checking.unwanted import UnwantedLoads
 from jitkit.cpu.ptx.checking.wraps import Wraps
 from jitkit.cpu.ptx.rules import matrices
 from jitkit.cpu.ptx.syntax import (
@@ -36,7 +36,7 @@ _ROW_BYTES = 16  # of ldmatrix, and the alignment of a row for wmma
 class Accesses:
     def __init__(self, edits: Edits, origins: Origins, wraps: Wraps, runtime: Runtime) -> None:
         self._edits, self._origins, self._wraps, self._runtime = edits, origins, wraps, runtime
-        self._speculation, self._batches = Speculation(edits), _batches(edits.body.statements)
+        self._unwanted, self._batches = UnwantedLoads(edits), _batches(edits.body.statements)
         self.grain = WIDEST_GRAIN
         """The fewest bytes that are accessed at once in what may be shared memory."""
 
@@ -124,9 +124,12 @@ class Accesses:
         """The parts that may have been loaded in advance get checks of their own."""
         is_strong, element, used = load.opcode.has(*_STRONG), _element(load), 0
         flags = Flag.READS | Flag.STRONG * is_strong
-        site = Site(load.place, flags, width=element * len(load.outputs), element=element)
+        parts = range(len(load.outputs) if _space(load) in ("shared", None) else 0)
+        needed = ~sum(self._unwanted.may_be_unwritten(load, part) << part for part in parts)
+        width = element * len(load.outputs)
+        site = Site(load.place, flags, width=width, element=element, needed=needed)
         for part, output in enumerate(load.outputs):
-            choices = [] if is_strong else self._speculation.choices(load, output)
+            choices = [] if is_strong else self._unwanted.choices(load, output)
             used |= (self._edits.is_used(output) and not choices) << part
             for user, condition in choices:
                 code, chosen = self._edits.before(user), site._replace(used=1 << part)

@@ -79,10 +79,12 @@ def _always_following(blocks: list[Block]) -> dict[Block, int]:
 
 
 def _with_work_ahead(blocks: list[Block]) -> int:
-    """As bits. Latches are left out, so a back edge need not be followed."""
+    """As bits. A store that was merged with the one before an early return does not count."""
     found = 0
     for block in reversed(blocks):
-        works = any(item.opcode.name in _EFFECTS for item in block.instructions)
-        if works or any(found >> target.index & 1 for target in block.successors):
+        effects = (item for item in block.instructions if item.opcode.name in _EFFECTS)
+        if any(item.has_own_place for item in effects) or any(
+            found >> target.index & 1 for target in block.successors
+        ):
             found |= 1 << block.index
     return found & ~sum(1 << latch.index for latch in blocks if latch.loop)
