@@ -181,6 +181,19 @@ def test_a_spin_lock_guards_plain_loads_and_stores(device):
     assert total.tolist() == [20_000 * i for i in range(256)]
 
 
+def test_a_cooperative_program_may_wait_for_a_later_one(device):
+    @jk.kernel
+    def kernel(counts):
+        own = counts + tl.program_id(0)
+        while tl.atomic_add(own + 1, 0) == 0:
+            pass
+        tl.atomic_xchg(own, tl.atomic_add(own + 1, 0) + 1)
+
+    counts = torch.tensor([0] * 6 + [1], dtype=torch.int32, device=device)
+    kernel[(6,)](counts, launch_cooperative_grid=True)
+    assert counts.tolist() == [7, 6, 5, 4, 3, 2, 1]
+
+
 @pytest.mark.skipif(not hasattr(tl, "atomic_poll"), reason="new in Triton 3.9")
 def test_polling_gives_up_in_time():
     @jk.kernel
