@@ -146,7 +146,8 @@ ONE_WARNING = "True ['jitkit: cannot use the cache']\n"
 
 @pytest.mark.parametrize("room", [8192, 70000])
 def test_a_full_disk(run_python, room):
-    assert run_python(IN_MEMORY, room) == ONE_WARNING
+    # Under the limit Python would cut its own bytecode short, and break later imports.
+    assert run_python(IN_MEMORY, room, PYTHONDONTWRITEBYTECODE="1") == ONE_WARNING
     assert (build(1), build(1)) == (1, 0)
 
 
