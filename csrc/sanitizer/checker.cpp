@@ -237,6 +237,9 @@ inline void Checker::record_shared(Visit visit, Addresses addresses, const char*
   const Site& site = scene_.sites[visit.site];
   const bool is_strong = site.flags & Site::kStrong;
   if (!values && !is_strong) return;
+  if (!is_strong && addresses.is_scattered(visit.lanes, site.width)) {
+    each_bit(visit.lanes, [&](uint32_t lane) { writes_.prefetch(addresses[lane]); });
+  }
   int64_t previous = 0;
   addresses.each_run(visit.lanes, site.width, [&](uint32_t lane, uint32_t count, int64_t start) {
     if (is_strong && count == 1 && std::exchange(previous, start) == start) return;

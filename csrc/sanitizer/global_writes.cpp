@@ -33,11 +33,13 @@ struct GlobalWrites::Page {
     }
     cells = std::move(finer);
     cell_bits = bits;
+    hint.store(uintptr_t(cells.data()) | bits, std::memory_order_relaxed);
   }
 
   std::atomic<bool> is_locked{false};
   uint8_t cell_bits = kPageBits + 1;
   std::vector<Writer> cells;
+  std::atomic<uintptr_t> hint{0};  // those two, for prefetching without the lock
 };
 
 struct GlobalWrites::Chapter {
@@ -75,6 +77,13 @@ GlobalWrites::Page& BlockWrites::page_of(uintptr_t address) {
   auto& [known, chapter] = recent_[number % std::size(recent_)];
   if (!chapter || known != number) chapter = &all_.chapter(known = number);
   return chapter->pages[page % kPagesInChapter];
+}
+
+void BlockWrites::prefetch(uintptr_t address) {
+  const uintptr_t hint = page_of(address).hint.load(std::memory_order_relaxed), bits = hint % 16;
+  const uintptr_t cell = hint - bits + sizeof(Writer) * (address % kPageBytes >> bits);
+  __builtin_prefetch(reinterpret_cast<void*>(cell), 1);
+  __builtin_prefetch(reinterpret_cast<void*>(address), 1);
 }
 
 std::optional<Conflict> BlockWrites::write(uint32_t site, uintptr_t address, size_t bytes,

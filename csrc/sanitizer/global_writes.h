@@ -50,6 +50,9 @@ class BlockWrites {
   void release();
   void acquire() { acquired_at_ = all_.clock_; }
 
+  // Each write takes a lock, after which scattered ones would miss the cache one at a time.
+  void prefetch(uintptr_t address);
+
   // Stores the values, unless they conflict. Without values the write is atomic or volatile: those
   // bytes are then a means of synchronising, which plain stores may also set.
   std::optional<Conflict> write(uint32_t site, uintptr_t address, size_t bytes, const char* values);

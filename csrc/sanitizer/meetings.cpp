@@ -7,6 +7,13 @@ uint32_t first_thread(uint32_t warp, uint32_t lanes) {
   return warp * kLanes + __builtin_ctz(lanes);
 }
 
+// Not every processor can shift each part of a vector by a count of its own.
+constexpr auto kLaneBits = [] {
+  std::array<uint32_t, kLanes> bits{};
+  for (uint32_t lane = 0; lane < kLanes; ++lane) bits[lane] = 1u << lane;
+  return bits;
+}();
+
 constexpr char kUniformAdvice[] = "Take the barrier out of the branch or loop that they differ in.";
 constexpr char kMaskAdvice[] = "Call it with all the lanes in its mask, or narrow the mask.";
 
@@ -113,25 +120,34 @@ void Meetings::meet(Visit visit, uint32_t join, uint32_t present, const uint32_t
   Warp& warp = warps_[visit.warp];
   warp.at_function &= ~visit.lanes;
   expect_none_absent(visit.warp, visit.lanes);
-  uint32_t met = 0;
+  uint32_t named = 0, includes_self = 0;
+  for (uint32_t lane = 0; lane < kLanes; ++lane) {
+    named |= visit.lanes & kLaneBits[lane] ? members[lane] : 0;
+    includes_self |= members[lane] & kLaneBits[lane];
+  }
+  const uint32_t absent = named & warp.existing & ~present;
+  if (absent || visit.lanes & ~includes_self) check_members(visit, absent, members, sources);
+  if (absent) note_absent({visit.site, visit.warp, absent}, join);
+  if (!shared_ || !shared_->has_news(visit.warp)) return;
+  for (uint32_t rest = visit.lanes, group; rest; rest &= ~group) {
+    group = members[__builtin_ctz(rest)] & present;
+    if (group == warp.existing) return keep_step(visit.warp);
+    shared_->ordering.sync_lanes(visit.warp, group);
+  }
+}
+
+void Meetings::check_members(Visit visit, uint32_t absent, const uint32_t* members,
+                             const uint32_t* sources) const {
   each_bit(visit.lanes, [&](uint32_t lane) {
-    const uint32_t named = members[lane] & warp.existing, thread = visit.warp * kLanes + lane;
-    if (!(named >> lane & 1)) {
-      scene_.report(visit.site, thread, "a warp function outside its mask", "The mask 0x", std::hex,
-                    members[lane], " leaves out the lane that calls it. ", kMaskAdvice);
+    const uint32_t first = visit.warp * kLanes;
+    if (!(members[lane] >> lane & 1)) {
+      scene_.report(visit.site, first + lane, "a warp function outside its mask", "The mask 0x",
+                    std::hex, members[lane], " leaves out the lane that calls it. ", kMaskAdvice);
     }
-    if (sources && (named & ~present) >> sources[lane] % kLanes & 1) {
-      scene_.report(visit.site, thread, "a shuffle from an absent lane", "It reads from ",
-                    scene_.thread_named(visit.warp * kLanes + sources[lane] % kLanes),
+    if (sources && (members[lane] & absent) >> sources[lane] % kLanes & 1) {
+      scene_.report(visit.site, first + lane, "a shuffle from an absent lane", "It reads from ",
+                    scene_.thread_named(first + sources[lane] % kLanes),
                     ", which its mask names but which never reaches it. ", kMaskAdvice);
-    }
-    if (met >> lane & 1) return;
-    met |= named;
-    if (named & ~present) note_absent({visit.site, visit.warp, named & ~present}, join);
-    if ((named & present) == warp.existing) {
-      keep_step(visit.warp);
-    } else if (shared_) {
-      shared_->ordering.sync_lanes(visit.warp, named & present);
     }
   });
 }

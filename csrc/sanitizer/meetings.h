@@ -52,6 +52,8 @@ class Meetings {
 
   void find_lanes();
   void complete(uint32_t site, uint32_t join);
+  void check_members(Visit visit, uint32_t absent, const uint32_t* members,
+                     const uint32_t* sources) const;
   void note_absent(Visit absent, uint32_t join);
   void expect_none_absent(uint32_t warp, uint32_t lanes) const {
     if (warps_[warp].absent & lanes) report_absent(warp, lanes);

@@ -140,6 +140,7 @@ bool SharedMemory::is_quiet(uint32_t first, uint32_t end) {
 
 bool SharedMemory::read_quietly(Visit visit, Addresses addresses, uint32_t count, uint32_t reach) {
   const Pattern& pattern = addresses.pattern;
+  last_access_[visit.warp] = ordering.now();
   if (pattern.groups > kMostGroups) return false;
   uint32_t lowest = UINT32_MAX, highest = 0;
   for (uint32_t group = 0; group < pattern.groups; ++group) {
@@ -322,6 +323,7 @@ void SharedMemory::store(uint32_t offset, uint32_t bytes, const char* values) {
   const bool reads = site.flags & Site::kReads, writes = site.flags & Site::kWrites;
   if (!site.used || !(reads || writes)) return;
   if (!writes && read_quietly(visit, addresses, 1, site.width)) return;
+  last_access_[visit.warp] = ordering.now();
   const Run model = run_of(touch_of(ordering.now(), visit.site, visit.warp), 1, 0);
   const uint32_t width = site.width, grain_bits = grain_bits_;
   const auto check = [&](uint32_t lane, uint32_t lanes, uint32_t cells, uint32_t offset) {

@@ -51,6 +51,11 @@ class SharedMemory {
   bool read_quietly(Visit visit, Addresses addresses, uint32_t count, uint32_t reach);
   void access(Visit visit, Addresses addresses, const char* values);
 
+  // Whether the warp has made an access since all its lanes last met.
+  bool has_news(uint32_t warp) const {
+    return last_access_[warp] >= std::max(ordering.settled(), ordering.last_meeting(warp));
+  }
+
   Ordering ordering;
 
  private:
@@ -90,7 +95,7 @@ class SharedMemory {
 
   const Site* sites_;
   char* memory_;
-  uint32_t grain_bits_, block_start_;
+  uint32_t grain_bits_, block_start_, last_access_[kMostWarps] = {};
   std::vector<uint32_t> cells_;  // holds the next four
   Touches writes_, latest_reads_, other_reads_;
   uint32_t* agreeing_warps_;  // those that wrote the same value, if several threads did
