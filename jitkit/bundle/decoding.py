@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from jitkit import _native
 from jitkit.artifact import Artifact, Encoding, Needs, Param, Symbol, TensorMap
 from jitkit.bundle import conditions, programs, values
 from jitkit.bundle.container import Json
@@ -62,8 +63,11 @@ def _common_setting(kernel: Json, name: str) -> Any:
 
 def _read_bucket(program: programs.Program) -> Callable[[Any], Any] | None:
     """None stands for the value itself."""
-    if program[0][0] == "value" and not program[0][1][1:] and program[1:] == [["return", [0]]]:
-        return None
+    if program[0][0] == "value" and len(program[0][1]) == 1:
+        if program[1:] == [["return", [0]]]:
+            return None
+        if program[1:] == [["next_power_of_2", 0], ["return", [1]]]:
+            return _native.next_power_of_2  # the usual one, which then runs no Python
     rule = programs.as_rule(program)
     return rule.function if rule.indices else lambda value: rule.function()
 

@@ -93,9 +93,8 @@ class Tuning:
         models = {w.device: target or "sm" for w, target in self._winners if target != name}
         lack = f"it has no winners for {name}, where the bundle uses"
         for model in sorted(models, key=lambda each: models[each][:2] != name[:2]):
-            if wins := self._wins(
-                call, [w for w, _ in self._winners if w.device == model], attempt
-            ):
+            theirs = [winner for winner, _ in self._winners if winner.device == model]
+            if wins := self._wins(call, theirs, attempt):
                 self._note(f"{lack} those of the {model}. Tune it there, or jk.tuning.load them.")
                 return wins
         if len(self._space.configs) > 1:
@@ -109,11 +108,9 @@ class Tuning:
         for winner in known:
             pinned = [name for name in self.names if name in winner.key]
             open_call = calls.without(self._signature, call, set(self.names) - set(pinned))
-            fixed = self._unkeyed._key(open_call)
-            key = self._key_of(winner, fixed)
-            config = (
-                None if key is None else self._space.unpinned(open_call).get(label(winner.config))
-            )
+            if (key := self._key_of(winner, self._unkeyed._key(open_call))) is None:
+                continue
+            config = self._space.unpinned(open_call).get(label(winner.config))
             win = {"key": key, "pinned": pinned}
             if config is not None and not entries.get(to_text(win)):
                 entries[to_text(win)] = [(each, win) for each in attempt(open_call, config)]
@@ -123,15 +120,14 @@ class Tuning:
         """The part that varies at run time; None if the rest is not the call's."""
         if winner.key.keys() != fixed.keys() | self._buckets.keys():
             return None
-        key = []
-        for name, value in winner.key.items():
-            if name in fixed:
-                is_pair = self._buckets.get(name) and isinstance(value, list) and len(value) == 2
-                if (value[0] if is_pair else value) != fixed[name]:
-                    return None
-                value = value[1] if is_pair else None
-            key.append((name, value))
-        return [n for name in self._programs for n in self._numbers(dict(key)[name])]
+        varying = dict(winner.key)
+        for name, own in fixed.items():
+            value = varying[name]
+            if self._buckets.get(name) and isinstance(value, list) and len(value) == 2:
+                value, varying[name] = value  # a tensor's dtype, and then its bucket
+            if value != own:
+                return None
+        return [number for name in self._programs for number in self._numbers(varying[name])]
 
     def _numbers(self, value: Any) -> Iterator[Any]:
         """Whatever else a bucket function gives is numbered."""

@@ -109,6 +109,7 @@ class Args:
     def of(self, value, name=None, flags=0):
         if hasattr(value, "block_shape"):
             flags |= PAD_WITH_NAN * (value.padding == "nan")
+            flags |= ROUND_TO_TF32 * getattr(value, "round_f32_to_tf32", False)
             block = self._address(array(c.c_int64, value.block_shape))
             kind, words = DESCRIPTOR, (self._tensor(value.base), block)
         elif dtypes.name_of(value) is None and hasattr(value, "shape"):

@@ -163,7 +163,7 @@ def test_the_reader_survives_fuzzing_under_address_sanitizer(tmp_path):
     longer = os.environ.get("JITKIT_FUZZ")  # UBSan doubles the time to build
     fuzz = build_sanitized(tmp_path / "fuzz", "address,undefined" if longer else "address", sources)
     (tmp_path / "cubin").write_bytes(support.binaries(FORMAT_1, "move", "sm_90")[0])
-    seed, rounds = (longer or "0 400").split()
+    seed, rounds = (longer or "0 1200").split()
     printed = run(*fuzz, FORMAT_1, tmp_path / "cubin", seed, rounds)
     counts = dict(map(int, line.split()) for line in printed.splitlines())
     # It got past the checksum and the parser, and no check was left to the standard library.

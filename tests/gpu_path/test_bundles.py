@@ -240,6 +240,17 @@ def test_tensor_maps_and_scratch_of_the_first_format(load):
         load(FORMAT_1)["move"](TensorDescriptor.from_tensor(target, [4, 16]), target)
 
 
+@both_runtimes
+@pytest.mark.skipif(not hasattr(TensorDescriptor, "round_f32_to_tf32"), reason="Triton is too old")
+def test_a_descriptor_that_rounds_is_another_variant(load, path):
+    kernel, x = jk.kernel(format_1.move.__wrapped__, grid=1), gpu_zeros(8, 16)
+    sources = [TensorDescriptor.from_tensor(x, [8, 16], round_f32_to_tf32=b) for b in (False, True)]
+    maps = [launch_of(kernel, source, x).params[0] for source in sources]
+    export(path, kernel, "sm_90")
+    assert maps[0] != maps[1]
+    assert [launch_of(load(path)["move"], source, x).params[0] for source in sources] == maps
+
+
 def test_a_drivers_failure_is_an_error_and_can_be_retried(fills, path):
     kernel, x = capi.load(fills)["fill"], gpu_zeros(64)
     for function in ("cuModuleLoadData", "cuLaunchKernelEx"):
