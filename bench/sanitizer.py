@@ -1,4 +1,4 @@
-"""What the sanitizer costs: the kernels of cpu_cuda.py and cpu_triton.py, checked and unchecked.
+"""What the sanitizer costs: the kernels of cpu_cuda.py and cpu_triton.py, and its own hardest.
 
 python bench/sanitizer.py [--threads N] [--rounds N] [names...]
 
@@ -13,12 +13,15 @@ import tempfile
 import time
 import timeit
 from collections.abc import Iterator
+from pathlib import Path
 
 import cpu_cuda
 import cpu_triton
 import torch
 
 import jitkit as jk
+
+HARDEST = Path(__file__).with_name("sanitizer_kernels.cu")
 
 Run = cpu_cuda.Run
 
@@ -27,6 +30,18 @@ def cuda_cases() -> Iterator[tuple[str, Run, Run]]:
     """Each is a name, a launch, and a function that launches and checks the result."""
     for name, case in cpu_cuda.make_cases().items():
         run = cpu_cuda.in_jitkit(name, case)
+        yield f"CUDA C {name}", run, functools.partial(case.check, name, run)
+
+
+def hardest_cases() -> Iterator[tuple[str, Run, Run]]:
+    x, out, places = torch.randn(4096, 256), torch.empty(1 << 20), torch.randperm(1 << 20)
+    for name, inputs, in_torch in [
+        ("scan", [x], lambda: x.cumsum(1)),
+        ("bitonic_sort", [x], lambda: x.sort(1).values),
+        ("scatter", [x, places], lambda: x.view(-1)[places.argsort()]),
+    ]:
+        case = cpu_cuda.Case((4096,), (256,), inputs, out, [], in_torch)
+        run = functools.partial(jk.from_source(HARDEST, name, grid=4096, block=256), *inputs, out)
         yield f"CUDA C {name}", run, functools.partial(case.check, name, run)
 
 
@@ -73,7 +88,7 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     print(f"{'ms':34}{'unchecked':>10}{'checked':>10}{'ratio':>8}{'first call':>12}")
     ratios = []
-    for name, run, check in (*cuda_cases(), *triton_cases()):
+    for name, run, check in (*cuda_cases(), *triton_cases(), *hardest_cases()):
         if not any(part in name for part in options.names or [""]):
             continue
         first = compile_ratio(run)

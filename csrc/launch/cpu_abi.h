@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 namespace jitkit {
@@ -17,6 +18,7 @@ struct CpuLaunch {
   void* grid_barrier = nullptr;  // in a cooperative launch, zeroed memory for cooperative groups
   const void* sites = nullptr;   // in a checked launch, the table of the kernel that was launched
 };
+static_assert(offsetof(CpuLaunch, sites) == 48, "compiled code knows these places: add at the end");
 
 // Code may read this far past the end of the workspace, and write back what it read.
 constexpr uint32_t kSharedMargin = 4096;

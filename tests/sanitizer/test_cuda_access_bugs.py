@@ -12,7 +12,7 @@ import jitkit as jk
 def twins(source, *args, grid=1, block=32, **options):
     def launch(bug):
         kernel = jk.from_source(source, "k", defines={"BUG": int(bug)})
-        kernel[grid](*args, block=block, **options)
+        kernel[grid](*args, block=block, device="cpu", **options)
 
     return launch
 

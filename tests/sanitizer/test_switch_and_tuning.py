@@ -68,8 +68,8 @@ def test_a_failed_assertion_is_still_a_launch_error():
     kernel = jk.from_source("__global__ void k(int n) { assert(blockIdx.x < n); }", "k", block=64)
     with jk.sanitize():
         with pytest.raises(jk.LaunchError, match=r"assertion .* block \(99, 0, 0\)"):
-            kernel[100](99)
-        kernel[100](100)
+            kernel[100](99, device="cpu")
+        kernel[100](100, device="cpu")
 
 
 def test_freed_memory_is_reported_by_argument_and_by_address():
