@@ -224,7 +224,7 @@ void Checker::access(Visit visit, const Pattern* pattern, const uint64_t* firsts
   if (in_shared) record_shared({visit.site, visit.warp, in_shared}, {kEachLane, addresses}, values);
 }
 
-inline void Checker::record_shared(Visit visit, Addresses addresses, const char* values) {
+inline void Checker::record_shared(Visit visit, const Addresses& addresses, const char* values) {
   try {
     shared_->access(visit, addresses, values);
   } catch (const Hazard& hazard) {
@@ -232,8 +232,8 @@ inline void Checker::record_shared(Visit visit, Addresses addresses, const char*
   }
 }
 
-[[gnu::noinline]] void Checker::record_global(Visit visit, Addresses addresses, const char* values,
-                                              const Region* region) {
+[[gnu::noinline]] void Checker::record_global(Visit visit, const Addresses& addresses,
+                                              const char* values, const Region* region) {
   const Site& site = scene_.sites[visit.site];
   const bool is_strong = site.flags & Site::kStrong;
   if (!values && !is_strong) return;

@@ -65,8 +65,9 @@ class Checker : public cpu::Run {
   void check_lanes(Visit visit, const Pattern& pattern, const uint64_t* firsts, const char* values);
   void check_lane(uint32_t site, uint32_t thread, Target& target);
   void check_stray(uint32_t site, uint32_t thread, Target& target);
-  void record_shared(Visit visit, Addresses addresses, const char* values);
-  void record_global(Visit visit, Addresses addresses, const char* values, const Region* region);
+  void record_shared(Visit visit, const Addresses& addresses, const char* values);
+  void record_global(Visit visit, const Addresses& addresses, const char* values,
+                     const Region* region);
   std::string describe(uint32_t site, const Region& region, int64_t address) const;
   [[noreturn]] void report(const Hazard& hazard);
   [[noreturn]] void report(uint32_t site, uint32_t thread, int64_t address, const Region* region,

@@ -24,10 +24,12 @@ struct Addresses {
     return firsts[lane * uint32_t(pattern.groups) / kLanes] + pattern.offsets[lane];
   }
 
-  // A guess, from the first two lanes.
+  // Whether runs of adjacent elements are likely to be short, by the mask and two lanes.
   bool is_scattered(uint32_t lanes, int64_t width) const {
-    const uint32_t first = __builtin_ctz(lanes);
-    return !(lanes >> first & 2) || (*this)[first + 1] != (*this)[first] + width;
+    const uint32_t first = __builtin_ctz(lanes), starts = lanes & ~(lanes << 1);
+    const uint32_t later_starts = starts & (starts - 1);
+    if (later_starts & (later_starts - 1) || !(lanes >> first & 2)) return true;
+    return (*this)[first + 1] != (*this)[first] + width;
   }
 
   // Calls `action(lane, count, address)` for each run of lanes that access adjacent elements.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <numeric>
+#include <utility>
 
 namespace jitkit::sanitizer {
 namespace {
@@ -21,12 +22,29 @@ uint64_t bytes_in(uint32_t line, uint32_t first, uint32_t end) {
 
 bool is_used(const Site& site, uint32_t part) { return site.used >> part % 32 & 1; }
 
+// Calls `action(lane, lanes, cells, offset)`. Constant counts spare the usual cases their loops.
+template <class Action>
+void each_part(const Addresses& addresses, uint32_t lanes, uint32_t width, uint32_t lane_cells,
+               Action action) {
+  if (lane_cells == 1 && addresses.is_scattered(lanes, width)) {
+    return each_bit(lanes, [&](uint32_t lane) { action(lane, 1, 1, addresses[lane]); });
+  }
+  addresses.each_run(lanes, width, [&](uint32_t lane, uint32_t count, uint32_t offset) {
+    const uint32_t cells = count * lane_cells;
+    cells == kLanes ? action(lane, count, kLanes, offset) : action(lane, count, cells, offset);
+  });
+}
+
 }  // namespace
 
 // The cells that some neighbouring lanes touch. Its tests have no branches, and know only the
 // usual ways in which accesses are ordered.
 struct SharedMemory::Run {
   Touch at(uint32_t index) const { return {first.time, first.who + (index >> cells_bits)}; }
+
+  Run moved(uint32_t lanes, size_t cell, uint32_t count) const {
+    return {{first.time, first.who + lanes}, cell, count, cells_bits, settled, warp_met};
+  }
 
   // With `strength`, two strong accesses also pass.
   uint32_t follows(Touch earlier, uint32_t index, uint32_t strength) const {
@@ -72,6 +90,7 @@ SharedMemory& SharedMemory::prepared(const Site* sites, char* memory, uint32_t b
   own->sites_ = sites;
   own->memory_ = memory;
   own->grain_bits_ = __builtin_ctz(grain);
+  if (std::exchange(own->has_agreement_, false)) own->cells_.clear();
   own->lines_.resize(bytes / kLineBytes + 1);
   const size_t cells = own->lines_.size() * kLineBytes / grain;
   if (kWordsInCell * cells > own->cells_.size()) own->cells_.assign(kWordsInCell * cells, 0);
@@ -138,7 +157,8 @@ bool SharedMemory::is_quiet(uint32_t first, uint32_t end) {
   return true;
 }
 
-bool SharedMemory::read_quietly(Visit visit, Addresses addresses, uint32_t count, uint32_t reach) {
+bool SharedMemory::read_quietly(Visit visit, const Addresses& addresses, uint32_t count,
+                                uint32_t reach) {
   const Pattern& pattern = addresses.pattern;
   last_access_[visit.warp] = ordering.now();
   if (pattern.groups > kMostGroups) return false;
@@ -172,9 +192,11 @@ bool SharedMemory::read_quietly(Visit visit, Addresses addresses, uint32_t count
     if (!site.used) continue;
     const Touch touch = touch_of(entry.time, number, entry.visit.warp);
     const uint32_t displacement = entry.count > 1 ? site.displacement : 0;
-    addresses.each_run(lanes, site.width, [&](uint32_t lane, uint32_t count, int64_t offset) {
-      note_reads(run_of({touch.time, touch.who + lane}, count, offset + displacement));
-    });
+    const Run model = run_of(touch, 1, 0);
+    each_part(addresses, lanes, site.width, model.count,
+              [&](uint32_t lane, uint32_t, uint32_t cells, uint32_t offset) {
+                note_reads(model.moved(lane, (offset + displacement) >> grain_bits_, cells));
+              });
   }
 }
 
@@ -184,21 +206,26 @@ void SharedMemory::enter_log() {
 }
 
 // A lane's plain write stands for its own earlier read, as in `tile[i] += x`.
-[[gnu::noinline]] void SharedMemory::enter_log_under(Visit write, Addresses addresses,
+[[gnu::noinline]] void SharedMemory::enter_log_under(Visit write, const Addresses& addresses,
                                                      uint32_t first, uint32_t end) {
   const Pattern& pattern = addresses.pattern;
   const Site& site = sites_[write.site];
   if (log_.size() > kLongestSearchedLog || pattern.groups > kMostGroups) return enter_log();
   const bool is_row = pattern.groups == 1 && pattern.step == site.width;
+  log_first_ = UINT32_MAX, log_end_ = 0;
   for (LoggedRead& entry : log_) {
-    if (entry.end <= first || entry.first >= end) continue;
+    if (entry.end <= first || entry.first >= end) {
+      log_first_ = std::min(log_first_, entry.first), log_end_ = std::max(log_end_, entry.end);
+      continue;
+    }
     const bool is_own = is_row && entry.pattern == &pattern && entry.count == 1 &&
                         entry.firsts[0] == addresses.firsts[0] && entry.visit.warp == write.warp &&
                         entry.visit.lanes == write.lanes && !(site.flags & Site::kStrong) &&
                         sites_[entry.visit.site].width <= site.width;
     if (!is_own) enter(entry);
-    entry.count = entry.end = 0;
+    entry.count = entry.end = 0, entry.first = UINT32_MAX;
   }
+  if (!log_end_) log_.clear();
 }
 
 void SharedMemory::drop_log() {
@@ -232,15 +259,14 @@ bool SharedMemory::read_run(const Run& run) {
 // An atomic's write stands for its read too.
 bool SharedMemory::write_run(const Run& run, bool reads) {
   if (reads && !run.are_since(writes_, block_start_)) return false;
-  uint32_t* agreeing = agreeing_warps_ + run.cell;
-  if (run.count > 1 &&
-      is_untouched(run.cell << grain_bits_, (run.cell + run.count) << grain_bits_)) {
-    std::fill_n(agreeing, run.count, 0);
-  } else if (std::accumulate(agreeing, agreeing + run.count, 0u, std::bit_or()) ||
-             !run.tolerates_all(writes_) || !run.tolerates_all(latest_reads_) ||
-             !run.tolerates_all(other_reads_)) {
+  const uint32_t* agreeing = agreeing_warps_ + run.cell;
+  if (has_agreement_ && std::accumulate(agreeing, agreeing + run.count, 0u, std::bit_or()))
     return false;
-  }
+  const uint32_t first = run.cell << grain_bits_, end = first + (run.count << grain_bits_);
+  const bool is_safe = (run.count > 1 && is_untouched(first, end)) ||
+                       (run.tolerates_all(writes_) && run.tolerates_all(latest_reads_) &&
+                        run.tolerates_all(other_reads_));
+  if (!is_safe) return false;
   run.mark(writes_);
   return true;
 }
@@ -289,6 +315,7 @@ void SharedMemory::write_closely(Touch touch, uint32_t offset, const char* value
     }
     writes_.set(cell, touch);
     agreeing_warps_[cell] = agreeing;
+    has_agreement_ |= agreeing != 0;
   }
 }
 
@@ -304,7 +331,11 @@ void SharedMemory::store(uint32_t offset, uint32_t bytes, const char* values) {
     lines_[line].write_time = lines_[line].touch_time = ordering.now();
     if (bytes >= kLineBytes) lines_[line].written |= bytes_in(line, offset, offset + bytes);
   } while (++line * kLineBytes < offset + bytes);
-  if (values) std::memcpy(memory_ + offset, values, bytes);
+  if (values && bytes == sizeof(float)) {
+    std::memcpy(memory_ + offset, values, sizeof(float));  // which needs no call
+  } else if (values) {
+    std::memcpy(memory_ + offset, values, bytes);
+  }
 }
 
 [[gnu::noinline]] void SharedMemory::access_closely(Touch touch, uint32_t lanes, uint32_t offset,
@@ -318,7 +349,8 @@ void SharedMemory::store(uint32_t offset, uint32_t bytes, const char* values) {
   }
 }
 
-[[gnu::flatten]] void SharedMemory::access(Visit visit, Addresses addresses, const char* values) {
+[[gnu::flatten]] void SharedMemory::access(Visit visit, const Addresses& addresses,
+                                           const char* values) {
   const Site& site = sites_[visit.site];
   const bool reads = site.flags & Site::kReads, writes = site.flags & Site::kWrites;
   if (!site.used || !(reads || writes)) return;
@@ -331,8 +363,7 @@ void SharedMemory::store(uint32_t offset, uint32_t bytes, const char* values) {
         writes && offset < log_end_ && end > log_first_) {
       enter_log_under(visit, addresses, offset, end);
     }
-    Run run = model;
-    run.first.who += lane, run.cell = offset >> grain_bits, run.count = cells;
+    const Run run = model.moved(lane, offset >> grain_bits, cells);
     const char* own = values ? values + lane * width : nullptr;
     if (!(writes ? write_run(run, reads) : read_run(run))) {
       access_closely(run.first, lanes, offset, own);
@@ -340,14 +371,7 @@ void SharedMemory::store(uint32_t offset, uint32_t bytes, const char* values) {
       store(offset, lanes * width, own);
     }
   };
-  // Constant counts give the usual cases code without loops.
-  if (model.count == 1 && addresses.is_scattered(visit.lanes, width)) {
-    return each_bit(visit.lanes, [&](uint32_t lane) { check(lane, 1, 1, addresses[lane]); });
-  }
-  addresses.each_run(visit.lanes, width, [&](uint32_t lane, uint32_t lanes, uint32_t offset) {
-    const uint32_t cells = lanes * model.count;
-    cells == kLanes ? check(lane, lanes, kLanes, offset) : check(lane, lanes, cells, offset);
-  });
+  each_part(addresses, visit.lanes, width, model.count, check);
 }
 
 }  // namespace jitkit::sanitizer

@@ -48,8 +48,8 @@ class SharedMemory {
   void sync_block();
 
   // Logs the reads of `count` sites, within `reach` bytes, unless they need a closer look.
-  bool read_quietly(Visit visit, Addresses addresses, uint32_t count, uint32_t reach);
-  void access(Visit visit, Addresses addresses, const char* values);
+  bool read_quietly(Visit visit, const Addresses& addresses, uint32_t count, uint32_t reach);
+  void access(Visit visit, const Addresses& addresses, const char* values);
 
   // Whether the warp has made an access since all its lanes last met.
   bool has_news(uint32_t warp) const {
@@ -90,7 +90,7 @@ class SharedMemory {
   void store(uint32_t offset, uint32_t bytes, const char* values);
   void enter(const LoggedRead& entry);
   void enter_log();
-  void enter_log_under(Visit write, Addresses addresses, uint32_t first, uint32_t end);
+  void enter_log_under(Visit write, const Addresses& addresses, uint32_t first, uint32_t end);
   void drop_log();
 
   const Site* sites_;
@@ -98,7 +98,8 @@ class SharedMemory {
   uint32_t grain_bits_, block_start_, last_access_[kMostWarps] = {};
   std::vector<uint32_t> cells_;  // holds the next four
   Touches writes_, latest_reads_, other_reads_;
-  uint32_t* agreeing_warps_;  // those that wrote the same value, if several threads did
+  uint32_t* agreeing_warps_;    // those that wrote the same value, if several threads did
+  bool has_agreement_ = false;  // in any cell
   std::vector<Line> lines_;
   std::vector<LoggedRead> log_;
   uint32_t log_first_, log_end_;
