@@ -6,82 +6,17 @@
 #include <numeric>
 #include <utility>
 
+#include "sanitizer/shared_runs.h"
+
 namespace jitkit::sanitizer {
 namespace {
 
-constexpr uint32_t kLineBytes = 64, kWordsInCell = 7;
+constexpr uint32_t kWordsInCell = 7;
 constexpr uint32_t kOldAge = 1 << 30;  // times are compared as signed, which vectors do faster
-constexpr size_t kLongestLog = 1 << 17, kLongestSearchedLog = 32;
-
-// The bits of `line` that stand for the bytes from `first` up to `end`.
-uint64_t bytes_in(uint32_t line, uint32_t first, uint32_t end) {
-  const uint32_t start = line * kLineBytes;
-  const uint64_t from = ~uint64_t{0} << (std::max(first, start) - start);
-  return from & ~uint64_t{0} >> (start + kLineBytes - std::min(end, start + kLineBytes));
-}
 
 bool is_used(const Site& site, uint32_t part) { return site.used >> part % 32 & 1; }
 
-// Calls `action(lane, lanes, cells, offset)`. Constant counts spare the usual cases their loops.
-template <class Action>
-void each_part(const Addresses& addresses, uint32_t lanes, uint32_t width, uint32_t lane_cells,
-               Action action) {
-  if (lane_cells == 1 && addresses.is_scattered(lanes, width)) {
-    return each_bit(lanes, [&](uint32_t lane) { action(lane, 1, 1, addresses[lane]); });
-  }
-  addresses.each_run(lanes, width, [&](uint32_t lane, uint32_t count, uint32_t offset) {
-    const uint32_t cells = count * lane_cells;
-    cells == kLanes ? action(lane, count, kLanes, offset) : action(lane, count, cells, offset);
-  });
-}
-
 }  // namespace
-
-// The cells that some neighbouring lanes touch. Its tests have no branches, and know only the
-// usual ways in which accesses are ordered.
-struct SharedMemory::Run {
-  Touch at(uint32_t index) const { return {first.time, first.who + (index >> cells_bits)}; }
-
-  Run moved(uint32_t lanes, size_t cell, uint32_t count) const {
-    return {{first.time, first.who + lanes}, cell, count, cells_bits, settled, warp_met};
-  }
-
-  // With `strength`, two strong accesses also pass.
-  uint32_t follows(Touch earlier, uint32_t index, uint32_t strength) const {
-    const int32_t time = earlier.time, difference = (earlier.who ^ at(index).who) % Touch::kStrong;
-    return (time < settled) | (difference == 0) | ((earlier.who & strength) != 0) |
-           ((difference < int32_t{kLanes}) & (time < warp_met));
-  }
-
-  bool follows_all(Touches touches, uint32_t strength) const {
-    uint32_t are_settled = 1, are_followed = 1;
-    if (count == 1) return follows(touches[cell], 0, strength);
-    for (size_t i = 0; i < count; ++i) are_settled &= int32_t(touches.times[cell + i]) < settled;
-    if (are_settled) return true;
-    for (uint32_t i = 0; i < count; ++i) are_followed &= follows(touches[cell + i], i, strength);
-    return are_followed;
-  }
-  bool tolerates_all(Touches touches) const {
-    return follows_all(touches, first.who & Touch::kStrong);
-  }
-
-  bool are_since(Touches touches, int32_t time) const {
-    uint32_t all = 1;
-    for (size_t i = 0; i < count; ++i) all &= int32_t(touches.times[cell + i]) >= time;
-    return all;
-  }
-
-  void mark(Touches touches) const {
-    const Run run = *this;
-    std::fill_n(touches.times + cell, count, first.time);
-    for (uint32_t i = 0; i < run.count; ++i) touches.whos[run.cell + i] = run.at(i).who;
-  }
-
-  Touch first;
-  size_t cell;
-  uint32_t count, cells_bits;  // of all the lanes; and of each, as a power of two
-  int32_t settled, warp_met;
-};
 
 SharedMemory& SharedMemory::prepared(const Site* sites, char* memory, uint32_t bytes,
                                      uint32_t grain) {
@@ -137,101 +72,6 @@ bool SharedMemory::is_untouched(uint32_t first, uint32_t end) const {
     if (lines_[line].touch_time >= ordering.settled()) return false;
   }
   return true;
-}
-
-bool SharedMemory::is_quiet(uint32_t first, uint32_t end) {
-  for (uint32_t number = first / kLineBytes; number * kLineBytes < end; ++number) {
-    Line& line = lines_[number];
-    if (line.write_time >= ordering.settled()) return false;
-    if (!~line.written || !(~line.written & bytes_in(number, first, end))) continue;
-    const uint32_t grain = 1 << grain_bits_, cells = kLineBytes >> grain_bits_;
-    const uint32_t* times = &writes_.times[number * cells];
-    uint32_t missing = 0;
-    for (uint32_t cell = 0; cell < cells; ++cell) missing |= times[cell] < block_start_;
-    line.written = missing ? 0 : ~uint64_t{0};
-    for (uint32_t cell = 0; missing && cell < cells; ++cell) {
-      if (times[cell] >= block_start_) line.written |= ((uint64_t{1} << grain) - 1) << cell * grain;
-    }
-    if (~line.written & bytes_in(number, first, end)) return false;
-  }
-  return true;
-}
-
-bool SharedMemory::read_quietly(Visit visit, const Addresses& addresses, uint32_t count,
-                                uint32_t reach) {
-  const Pattern& pattern = addresses.pattern;
-  last_access_[visit.warp] = ordering.now();
-  if (pattern.groups > kMostGroups) return false;
-  uint32_t lowest = UINT32_MAX, highest = 0;
-  for (uint32_t group = 0; group < pattern.groups; ++group) {
-    const int64_t start = addresses.firsts[group];
-    if (group && start == addresses.firsts[group - 1]) continue;
-    const uint32_t first = start + pattern.lowest, end = start + pattern.highest + reach;
-    if (!is_quiet(first, end)) return false;
-    lowest = std::min(lowest, first), highest = std::max(highest, end);
-  }
-  log_first_ = std::min(log_first_, lowest), log_end_ = std::max(log_end_, highest);
-  LoggedRead& entry = log_.emplace_back();  // filled in place, since a copy would stall
-  entry.visit = visit, entry.count = count, entry.time = ordering.now();
-  entry.first = lowest, entry.end = highest, entry.pattern = &pattern;
-  for (uint32_t group = 0; group < pattern.groups; ++group) {
-    entry.firsts[group] = addresses.firsts[group];
-  }
-  if (log_.size() == kLongestLog) enter_log();
-  return true;
-}
-
-[[gnu::noinline, gnu::flatten]] void SharedMemory::enter(const LoggedRead& entry) {
-  const Addresses addresses{*entry.pattern, entry.firsts};
-  uint32_t lanes = entry.visit.lanes;
-  if (entry.pattern->groups == 1 && !entry.pattern->bits) {  // a cell would keep only two of them
-    lanes = (lanes & -lanes) | 1u << (kLanes - 1 - __builtin_clz(lanes));
-  }
-  for (uint32_t number = entry.visit.site; number < entry.visit.site + entry.count; ++number) {
-    const Site& site = sites_[number];
-    if (!site.used) continue;
-    const Touch touch = touch_of(entry.time, number, entry.visit.warp);
-    const uint32_t displacement = entry.count > 1 ? site.displacement : 0;
-    const Run model = run_of(touch, 1, 0);
-    each_part(addresses, lanes, site.width, model.count,
-              [&](uint32_t lane, uint32_t, uint32_t cells, uint32_t offset) {
-                note_reads(model.moved(lane, (offset + displacement) >> grain_bits_, cells));
-              });
-  }
-}
-
-void SharedMemory::enter_log() {
-  for (const LoggedRead& entry : log_) enter(entry);
-  drop_log();
-}
-
-// A lane's plain write stands for its own earlier read, as in `tile[i] += x`.
-[[gnu::noinline]] void SharedMemory::enter_log_under(Visit write, const Addresses& addresses,
-                                                     uint32_t first, uint32_t end) {
-  const Pattern& pattern = addresses.pattern;
-  const Site& site = sites_[write.site];
-  if (log_.size() > kLongestSearchedLog || pattern.groups > kMostGroups) return enter_log();
-  const bool is_row = pattern.groups == 1 && pattern.step == site.width;
-  log_first_ = UINT32_MAX, log_end_ = 0;
-  for (LoggedRead& entry : log_) {
-    if (entry.end <= first || entry.first >= end) {
-      log_first_ = std::min(log_first_, entry.first), log_end_ = std::max(log_end_, entry.end);
-      continue;
-    }
-    const bool is_own = is_row && entry.pattern == &pattern && entry.count == 1 &&
-                        entry.firsts[0] == addresses.firsts[0] && entry.visit.warp == write.warp &&
-                        entry.visit.lanes == write.lanes && !(site.flags & Site::kStrong) &&
-                        sites_[entry.visit.site].width <= site.width;
-    if (!is_own) enter(entry);
-    entry.count = entry.end = 0, entry.first = UINT32_MAX;
-  }
-  if (!log_end_) log_.clear();
-}
-
-void SharedMemory::drop_log() {
-  log_.clear();
-  log_first_ = UINT32_MAX;
-  log_end_ = 0;
 }
 
 // Of two reads that this one does not follow, one by another warp is likelier to race later.

@@ -184,18 +184,6 @@ def test_locks_in_shared_and_global_memory_that_plain_stores_release():
     assert total[0] == 6400
 
 
-def test_a_function_from_a_checked_kernel_runs_in_any_other():
-    source = """
-    __device__ int third(const int* x) { return x[2]; }
-    __global__ void give(int (**slot)(const int*)) { *slot = third; }
-    __global__ void use(int (**slot)(const int*), int* x) { x[0] += (*slot)(x); }"""
-    give, use = (jk.from_source(source, name, grid=1, block=1) for name in ("give", "use"))
-    slot, x = np.zeros(1, np.int64), np.arange(3, dtype=np.int32)
-    give(slot)
-    use(slot, x)
-    assert x[0] == 2
-
-
 def test_triton_hashes_addresses_and_locks():
     @jk.kernel
     def scatter(table, same, lock, total, out, seed):

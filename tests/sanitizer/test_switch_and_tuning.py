@@ -35,6 +35,20 @@ def test_the_context_nests_and_holds_for_every_thread():
     assert not overruns(kernel)
 
 
+def test_a_function_from_a_checked_kernel_runs_in_any_other():
+    source = """
+    __device__ int third(const int* x) { return x[2]; }
+    __global__ void give(int (**slot)(const int*)) { *slot = third; }
+    __global__ void use(int (**slot)(const int*), int* x) { x[0] += (*slot)(x); }"""
+    give, use = (jk.from_source(source, name, grid=1, block=1) for name in ("give", "use"))
+    slot, x = torch.zeros(1, dtype=torch.int64), torch.arange(3, dtype=torch.int32)
+    with jk.sanitize():
+        give(slot)
+        use(slot, x)
+    use(slot, x)
+    assert x[0] == 4
+
+
 def test_nothing_is_loaded_or_added_while_it_is_off(run_python):
     script = f"""
     import sys, numpy, jitkit as jk
