@@ -76,6 +76,7 @@ class Needs:
     dependent_launch: bool = False
     scratch: int = 0
     has_variables: bool = False
+    spins: bool = False
 
 
 @dataclass(frozen=True)

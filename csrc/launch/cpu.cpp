@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "launch/cpu_crew.h"
 #include "launch/error.h"
 #include "launch/workers.h"
 
@@ -14,7 +15,6 @@ namespace {
 
 constexpr size_t kAlignment = 128;
 constexpr uint32_t kMaxShared = 227 * 1024;  // an H100's
-constexpr uint64_t kMaxCooperativeBlocks = 4096;
 constexpr float kWorthWakingNanoseconds = 30'000;
 
 using Clock = std::chrono::steady_clock;
@@ -54,6 +54,10 @@ void* workspace(size_t bytes) {
   return memory.get();
 }
 
+uint64_t threads_for(uint64_t blocks, const Processors& processors, unsigned most_threads) {
+  return std::min<uint64_t>({processors.count(), most_threads ? most_threads : blocks, blocks});
+}
+
 class CpuFunction final : public Function {
  public:
   CpuFunction(CpuEntry entry, std::shared_ptr<void> code, Needs needs)
@@ -80,6 +84,8 @@ class CpuFunction final : public Function {
             stop);
     if (launch.cooperative) {
       run_all_at_once(run, grid.volume());
+    } else if (needs.spins && grid.volume() > 1) {
+      run_with_crew(run, grid.volume(), launch.most_threads);
     } else {
       spread(run, grid.volume(), launch.most_threads);
     }
@@ -96,15 +102,28 @@ class CpuFunction final : public Function {
 
   // Any block may wait for any other, so each gets a thread.
   void run_all_at_once(Run& run, uint64_t blocks) const {
-    if (blocks > kMaxCooperativeBlocks) {
+    if (blocks > kMostBlocksAtOnce) {
       fail(Fault::launch, "a cooperative launch has ", blocks, " blocks, but the CPU device holds ",
-           kMaxCooperativeBlocks, " at once. Use fewer, with a grid-stride loop.");
+           kMostBlocksAtOnce, " at once. Use fewer, with a grid-stride loop.");
     }
     alignas(64) char barrier[64] = {};
     run.grid_barrier = barrier;
     run_each_on_a_thread(
         blocks, [&](uint64_t block) { run_blocks(run, block, block + 1); },
         [&] { run.fail("the system has too few threads for this cooperative grid."); });
+  }
+
+  void run_with_crew(Run& run, uint64_t blocks, unsigned most_threads) {
+    Crew crew(blocks, [&](uint64_t block) { run_blocks(run, block, block + 1); });
+    run.crew = &crew;
+    const Processors processors;
+    const uint64_t threads = is_small(blocks) ? 1 : threads_for(blocks, processors, most_threads);
+    const auto start = Clock::now();
+    run_together(threads - 1, processors, [&] {
+      while (!run.stopped && crew.run_next()) {
+      }
+    });
+    remember(nanoseconds_since(start) * threads / blocks);
   }
 
   // The last launch predicts whether waking workers will pay, and a first share checks that.
@@ -120,8 +139,7 @@ class CpuFunction final : public Function {
     }
     const uint64_t rest = blocks - done;
     const Processors processors;
-    const uint64_t threads =
-        std::min<uint64_t>({processors.count(), most_threads ? most_threads : rest, rest});
+    const uint64_t threads = threads_for(rest, processors, most_threads);
     const uint64_t chunk = std::max<uint64_t>(1, rest / (16 * threads));
     std::atomic<uint64_t> next{done};
     run_together(threads - 1, processors, [&] {

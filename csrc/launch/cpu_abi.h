@@ -17,8 +17,11 @@ struct CpuLaunch {
   uint32_t dynamic_shared;       // bytes, at the end of the workspace
   void* grid_barrier = nullptr;  // in a cooperative launch, zeroed memory for cooperative groups
   const void* sites = nullptr;   // in a checked launch, the table of the kernel that was launched
+  void* crew = nullptr;          // for jitkit_spin
 };
 static_assert(offsetof(CpuLaunch, sites) == 48, "compiled code knows these places: add at the end");
+
+constexpr uint32_t kMostBlocksAtOnce = 4096;  // about what the largest GPUs hold
 
 // Code may read this far past the end of the workspace, and write back what it read.
 constexpr uint32_t kSharedMargin = 4096;
@@ -53,6 +56,9 @@ void jitkit_fail(const jitkit::CpuLaunch* launch, const char* format, ...);
 int32_t jitkit_vprintf(const char* format, const void* arguments);
 
 uint64_t jitkit_nanoseconds();
+
+// Called at each turn of a loop that may be waiting for another block.
+void jitkit_spin(const jitkit::CpuLaunch* launch);
 
 // Arithmetic on `count` lanes. The operands lie one after another; the results replace the first.
 // Operations: add, sub, mul, div, fma, sqrt. Modes: nearest, towards zero, down, up.

@@ -74,6 +74,7 @@ std::map<std::string, void*> jitkit::cpu::helpers() {
       {"jitkit_fail", reinterpret_cast<void*>(jitkit_fail)},
       {"jitkit_vprintf", reinterpret_cast<void*>(jitkit_vprintf)},
       {"jitkit_nanoseconds", reinterpret_cast<void*>(jitkit_nanoseconds)},
+      {"jitkit_spin", reinterpret_cast<void*>(jitkit_spin)},
       {"jitkit_rounded_float", reinterpret_cast<void*>(jitkit_rounded_float)},
       {"jitkit_rounded_double", reinterpret_cast<void*>(jitkit_rounded_double)},
       {"jitkit_schedule_start", reinterpret_cast<void*>(jitkit_schedule_start)},

@@ -5,7 +5,6 @@
 // run, so whoever holds a lock always gets to release it.
 #include <algorithm>
 #include <cstddef>
-#include <thread>
 
 #include "launch/cpu_abi.h"
 
@@ -13,7 +12,6 @@ namespace jitkit {
 namespace {
 
 constexpr uint32_t kLanes = 32, kMostWarps = 32, kBarriers = 16;
-constexpr uint32_t kSpinsBetweenYields = 32;
 constexpr uint32_t kDeadlocked = 1 << 29;  // as in parking.py
 
 template <class Visit>
@@ -70,13 +68,13 @@ struct Warp : WarpState {
 struct CpuSchedule {
   CpuTurn turn;
   uint32_t running;  // the turn's lanes that have not parked
-  uint32_t warp_count, live_warps, spins;
+  uint32_t warp_count, live_warps;
   Barrier barriers[kBarriers];
   Warp warps[kMostWarps];
 
   void start(uint32_t threads) {
     turn = {};
-    running = spins = 0;
+    running = 0;
     warp_count = live_warps = (threads + kLanes - 1) / kLanes;
     std::fill_n(barriers, kBarriers, Barrier{});
     for (uint32_t index = 0; index < warp_count; ++index) {
@@ -152,14 +150,13 @@ struct CpuSchedule {
     return false;
   }
 
-  bool wake_spinners() {
+  bool wake_spinners(const CpuLaunch* launch) {
     uint32_t woken = 0;
     for (uint32_t index = 0; index < warp_count; ++index) {
       woken |= warps[index].ready = warps[index].spinning;
       warps[index].spinning = 0;
     }
-    // They may be waiting for a block on a thread that has no core.
-    if (woken && ++spins % kSpinsBetweenYields == 0) std::this_thread::yield();
+    if (woken) jitkit_spin(launch);
     return woken;
   }
 
@@ -183,7 +180,7 @@ void jitkit_schedule_start(CpuSchedule* schedule, uint32_t threads) { schedule->
 int32_t jitkit_schedule_next(CpuSchedule* schedule, const jitkit::CpuLaunch* launch) {
   schedule->finish_turn();
   if (*launch->stop || !schedule->live_warps) return 0;
-  if (!schedule->take_turn() && !(schedule->wake_spinners() && schedule->take_turn())) {
+  if (!schedule->take_turn() && !(schedule->wake_spinners(launch) && schedule->take_turn())) {
     schedule->report_deadlock();
   }
   return 1;

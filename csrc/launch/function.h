@@ -36,6 +36,7 @@ struct Needs {
   bool dependent_launch;
   uint64_t scratch;    // per block on a GPU, at the last parameter but one; per worker on the CPU
   bool has_variables;  // writable __device__ variables
+  bool spins;          // on the CPU: a block may be waiting for another
   std::vector<Symbol> constants;
 };
 

@@ -36,3 +36,7 @@ class Program:
     llvm_ir: str
     workspace: int
     """Bytes per worker, a multiple of the alignment. Dynamic shared memory follows them."""
+
+    @property
+    def spins(self) -> bool:
+        return "@jitkit_spin(" in self.llvm_ir or "@jitkit_wait_spin(" in self.llvm_ir

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from jitkit import mlir
 from jitkit.cpu import floats
-from jitkit.cpu.emit import I1, I64, PTR, Function, Type, Value, constant
+from jitkit.cpu.emit import I1, I64, PTR, VOID, Function, Type, Value, constant
 from jitkit.cpu.ttir.dtypes import NARROW_FLOATS, NotSupported, held_as
 from jitkit.cpu.ttir.lowering import Lowering, Rule
 from jitkit.cpu.ttir.tiles import Tile, filled, sweep
@@ -104,6 +104,7 @@ def _poll(cx: Lowering, op: mlir.Op) -> Tile | None:
         f.jump(again)
         f.start(again)
         cx.leave_if_stopped()
+        f.call(VOID, "jitkit_spin", cx.launch)
         is_seen = f.compare("eq", _load(f, expected.type, address), expected)
         elapsed = f.binary("sub", f.call(I64, "jitkit_nanoseconds"), start)
         f.branch(f.binary("or", is_seen, f.compare("uge", elapsed, timeout)), done, again)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from jitkit import mlir
+from jitkit.cpu.emit import VOID
 from jitkit.cpu.ttir.build import either
 from jitkit.cpu.ttir.dtypes import NotSupported
 from jitkit.cpu.ttir.lowering import Lowering, Rule, grid_extent
@@ -80,6 +81,11 @@ def _for(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
     return read(carried)
 
 
+def _polls(loop: mlir.Op) -> bool:
+    """On a GPU a plain load is hoisted out of the loop, so only these can wait."""
+    return any(op.name.startswith("tt.atomic") or op.flag("isVolatile") for op in loop.walk())
+
+
 def _while(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
     f = cx.f
     tested, passed = variables_for(cx, op.operands), variables_for(cx, op.results)
@@ -93,6 +99,8 @@ def _while(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
     f.branch(cx.first_element(condition), body, after)
     f.start(body)
     assign(cx, tested, run_region(cx, op.regions[1], read(passed)))
+    if _polls(op):
+        f.call(VOID, "jitkit_spin", cx.launch)
     f.jump(head)
     f.start(after)
     return read(passed)
