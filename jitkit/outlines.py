@@ -1,6 +1,6 @@
 """Calls that can be kept: they say all that a compiler asks, and hold nobody's memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,7 +8,7 @@ from jitkit.arguments import Argument, Call, Kind, like
 from jitkit.signature import SETTINGS
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class TensorOutline:
     type: type
     shape: tuple[int, ...]
@@ -22,7 +22,9 @@ def outline(call: Call) -> Call:
         for name, value in call.values.items()
     }
     settings = {name: value for name, value in call.settings.items() if name in SETTINGS[:4]}
-    return replace(call, values=values, arguments=arguments, settings=settings, checked=False)
+    return Call(
+        call.device, values, call.constants, arguments, call.options, settings, call.block, False
+    )
 
 
 def _outline(argument: Argument) -> Argument:
@@ -36,4 +38,5 @@ def _outline(argument: Argument) -> Argument:
         value = SimpleNamespace(block_shape=tuple(value.block_shape))
     elif argument.kind == Kind.RECORD:  # it may be a view of an array
         value = None
-    return replace(argument, value=value, items=items)
+    kind, traits, dtype, size = argument.kind, argument.traits, argument.dtype, argument.size
+    return Argument(argument.name, argument.index, kind, traits, dtype, size, value, items)

@@ -12,13 +12,14 @@ from typing import Any
 
 from triton.runtime import Autotuner, Heuristics, JITFunction
 
-from jitkit import _native
+from jitkit import _native, devices
 from jitkit.artifact import Artifact
 from jitkit.bindings import Bindings
 from jitkit.errors import CompileError, LaunchError
 from jitkit.kernels import Kernel
 from jitkit.languages.triton import internals
 from jitkit.languages.triton.definition import Definition
+from jitkit.target import HIP
 from jitkit.tuning.kernels import autotune
 from jitkit.tuning.timing import bench
 
@@ -97,7 +98,8 @@ def _run(function: Any, /, *args: Any, grid: Any, warmup: bool, **keywords: Any)
         k: v for k, v in keywords.items() if k not in function.arg_names or k in twin.doubled
     }
     if warmup:
-        target = "cuda" if _native.cuda_device_count() else "cpu"
+        has_gpu = _native.cuda_device_count() or devices.parse("cuda").type == HIP
+        target = "cuda" if has_gpu else "cpu"
         built = twin.kernel.compile(target, *map(internals.unmocked, args), **keywords)
     elif doubled := {name: options[name] for name in twin.doubled & options.keys()}:
         twin.kernel.using(**doubled)[grid](*args, **keywords)

@@ -49,7 +49,7 @@ class Variants:
     def remember(self, call: Call, recipe: Recipe, kernel: str | None) -> None:
         """Keeps a kind of call for jk.export. It launched that `kernel`, or with None compiled."""
         kept = outline(call)
-        leaves = [(leaf.kind, leaf.dtype, leaf.traits) for leaf in call.leaves()]
+        leaves = [(int(leaf.kind), leaf.dtype, leaf.traits) for leaf in call.leaves()]
         sizes = {name: size for name, size in kept.settings.items() if not callable(size)}
         kind = repr([recipe.key, recipe.facts, call.options, sizes, leaves])
         self._calls.setdefault((kernel, kind), kept)

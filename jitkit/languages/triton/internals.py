@@ -46,17 +46,7 @@ _ENVIRONMENT = re.compile(
     r"TRITON_(PTXAS|HIP_|MOCK_|ALLOW_|DISABLE_|F32_|PLUGIN).*|AMDGCN_(USE|ANALYZE|SCALAR).*"
     r"|DISABLE_PTXAS_OPT|LLVM_EXTRACT_DI_LOCAL_VARIABLES"
 )
-_PREFIXES = (
-    "TRITON_",
-    "AMDGCN_",
-    "DISABLE_",
-    "LLVM_",
-    "MLIR_",
-    "NVPTX_",
-    "PTXAS_",
-    "ALLOW_",
-    "USE_",
-)
+_PREFIXES = tuple(b"TRITON_ AMDGCN_ DISABLE_ LLVM_ MLIR_ NVPTX_ PTXAS_ ALLOW_ USE_".split())
 
 # Python 3.11's ast.parse fails at random when two threads are in it.
 _front_end = ProcessLock()
@@ -178,7 +168,7 @@ def configure(target: Target, function: Any, given: Mapping[str, Any]) -> tuple[
         options["supported_fp8_dtypes"] = ("fp8e4b15", "fp8e4nv", "fp8e5")
     if options.get("extern_libs") or options.get("ir_override"):  # files, which may have changed
         return _configure(target, options)
-    environment = [(name, os.environ[name]) for name in os.environ if name.startswith(_PREFIXES)]
+    environment = [(name, os.environb[name]) for name in os.environb if name.startswith(_PREFIXES)]
     key = repr([target, options, environment])
     if key not in _configured:
         _configured[key] = _configure(target, options)
