@@ -164,8 +164,8 @@ def find_pocl(threads: int) -> Pocl | None:
     return pocl
 
 
-def best_times(runs: list[Run], rounds: int, threads: int) -> list[float]:
-    """Takes turns, and lets each library's threads fall asleep before the next one runs.
+def take_turns(runs: list[Run], rounds: int, threads: int) -> list[list[float]]:
+    """The times of each round. Each library's threads fall asleep before the next one runs.
 
     One thread is timed by the process's clock, which other programs disturb less.
     """
@@ -175,7 +175,11 @@ def best_times(runs: list[Run], rounds: int, threads: int) -> list[float]:
         time.sleep(0.02)
         return min(timeit.repeat(run, timer=timer, number=1, repeat=2))
 
-    return [min(times) for times in zip(*(map(once, runs) for _ in range(rounds)), strict=True)]
+    return [list(map(once, runs)) for _ in range(rounds)]
+
+
+def best(rounds: list[list[float]]) -> list[float]:
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def compare(cases: dict[str, Case], pocl: Pocl | None, rounds: int) -> None:
@@ -185,7 +189,7 @@ def compare(cases: dict[str, Case], pocl: Pocl | None, rounds: int) -> None:
         runs = [in_jitkit(name, case), *([pocl.runner(name, case)] if pocl else [])]
         for run in runs:
             case.check(name, run)
-        seconds = best_times([case.in_torch, *runs], rounds, torch.get_num_threads())
+        seconds = best(take_turns([case.in_torch, *runs], rounds, torch.get_num_threads()))
         in_torch, ours, *others = (1e3 * value for value in seconds)
         theirs = others[0] if others else math.nan
         speedups.append(theirs / ours)
@@ -202,10 +206,10 @@ def scaling(cases: dict[str, Case], rounds: int) -> None:
 
     for name in COMPUTE_BOUND:
         run = in_jitkit(name, cases[name])
-        one, two = best_times(
-            [functools.partial(on_threads, n, run) for n in (1, 2)], 4 * rounds, 2
-        )
-        print(f"{name}: two threads are {one / two:.2f} times as fast as one")
+        pairs = take_turns([functools.partial(on_threads, n, run) for n in (1, 2)], 4 * rounds, 2)
+        # On a shared host, one core has a quiet moment more often than two do.
+        typical, (one, two) = statistics.median(a / b for a, b in pairs), best(pairs)
+        print(f"{name}, two threads over one: {typical:.2f}; by best times, {one / two:.2f}")
 
 
 def one_block() -> None:
