@@ -5,6 +5,7 @@ import os
 import platform
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib import metadata
 
 from jitkit import _native
@@ -13,6 +14,7 @@ from jitkit.cli.caches import show_bytes
 from jitkit.decorator import from_source
 from jitkit.devices import cuda
 from jitkit.errors import Error, LaunchError
+from jitkit.target import HIP
 
 _CUDA = "__global__ void check(int* out) { *out = 1; }"
 _TRITON = "def check(out):\n    tl.store(out, 1)\n"
@@ -44,8 +46,17 @@ def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
     if location := os.environ.get("JITKIT_SHARED_CACHE"):
         yield "shared cache", lambda: _shared_cache(location)
     yield "NVIDIA driver", _driver
-    for device in ("cpu", *(f"cuda:{i}" for i in range(_native.cuda_device_count()))):
+    for device in ("cpu", *_gpus()):
         yield device, lambda device=device: _device(device)  # type: ignore[misc]
+
+
+def _gpus() -> list[str]:
+    with suppress(ImportError):  # torch's own check has said so
+        import torch
+
+        if torch.version.hip:
+            return [f"hip:{i}" for i in range(torch.cuda.device_count())]
+    return [f"cuda:{i}" for i in range(_native.cuda_device_count())]
 
 
 def _version(package: str) -> str:
@@ -95,7 +106,7 @@ def _driver() -> str:
     except LaunchError as error:
         if "not installed" not in str(error):
             raise
-        return "none, so kernels run on the CPU only"
+        return "none"
     return f"CUDA {major}.{minor}, {_native.cuda_device_count()} GPUs"
 
 
@@ -108,12 +119,11 @@ def _device(name: str) -> str:
     model = devices.backend(device).model(device.number)
     if name != "cpu" and not torch.cuda.is_available():
         raise Error(f"this torch cannot use the {model}. Install a build for your driver's CUDA.")
-    for check in (
-        from_source(_CUDA, "check", block=1),
-        from_source(_TRITON, "check", lang="triton"),
-    ):
-        out = torch.zeros(1, dtype=torch.int32, device=name)
+    checks = {} if device.type == HIP else {"CUDA C": from_source(_CUDA, "check", block=1)}
+    checks["Triton"] = from_source(_TRITON, "check", lang="triton")
+    for check in checks.values():
+        out = torch.zeros(1, dtype=torch.int32, device=name.replace("hip", "cuda"))
         check[1](out)
         if out.item() != 1:
             raise Error(f"a test kernel gave a wrong result on the {model}. Please report this.")
-    return f"{model}, ran CUDA C and Triton"
+    return f"{model}, ran {' and '.join(checks)}"
