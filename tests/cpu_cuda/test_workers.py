@@ -22,9 +22,12 @@ meet = jk.from_source("""__global__ void k(volatile int* count, int goal) {
     while (*count < goal) {}
 }""", "k", block=1)
 
+def threads():
+    time.sleep(0.2)  # for those that a launch added while it waited to end
+    return set(Path("/proc/self/task").iterdir())
+
 def workers():
-    tasks = Path("/proc/self/task").iterdir()
-    return [int(task.name) for task in tasks if "jitkit" in (task / "comm").read_text()]
+    return [task for task in threads() if "jitkit" in (task / "comm").read_text()]
 
 signal.alarm(60)
 '''
@@ -65,9 +68,9 @@ def test_beside_torch_launches_use_its_threads_and_leave_a_fork_working(run_pyth
         script("""
         import torch
         def new_threads(goal):
-            before = set(os.listdir("/proc/self/task"))
+            before = threads()
             meet[100_000](np.zeros(1, np.int32), goal)
-            return len(set(os.listdir("/proc/self/task")) - before)
+            return len(threads() - before)
 
         torch.set_num_threads(1)
         print(new_threads(0))
