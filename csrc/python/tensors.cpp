@@ -89,10 +89,14 @@ std::vector<Layout> Reader::read_layouts() const {
 
 // As in Triton, only torch's tensors count as small.
 void Reader::read_storage_sizes() {
-  PyObject* method = JITKIT_NAME("untyped_storage");
   for (size_t i = 0; i < count; ++i) {
-    if (arguments[i].kind != Kind::tensor || !PyObject_HasAttr(sources[i], method)) continue;
-    const Ref storage = Ref::own(PyObject_CallMethodNoArgs(sources[i], method));
+    if (arguments[i].kind != Kind::tensor) continue;
+    PyObject* found = PyObject_CallMethodNoArgs(sources[i], JITKIT_NAME("untyped_storage"));
+    if (!found) {  // it is another library's, or one without memory that was given to compile()
+      PyErr_Clear();
+      continue;
+    }
+    const Ref storage = Ref::own(found);
     const Ref bytes = Ref::own(PyObject_CallMethodNoArgs(storage, JITKIT_NAME("nbytes")));
     if (PyLong_Check(bytes) && to_integer(bytes) <= INT32_MAX) arguments[i].traits |= kWithin2GB;
   }

@@ -223,3 +223,8 @@ def test_importing_and_decorating_load_nothing_heavy(run_python):
         print(kernel.compile("sm_90").binary[:4], jk.synchronize())
     """)
     assert printed == "[] False\nb'\\x7fELF' None\n"
+
+
+def test_compile_takes_a_tensor_that_has_no_storage():
+    kernel = jk.from_source("__global__ void k(float* x) {}", "k")
+    assert kernel.compile("sm_80", torch.eye(2).to_sparse()).params[0].type == "float*"
