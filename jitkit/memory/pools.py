@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from jitkit import _memory, devices
-from jitkit.errors import ArgumentError
-from jitkit.target import CUDA
+from jitkit.errors import ArgumentError, UnsupportedError
+from jitkit.target import CPU, CUDA
 
 _PHASES = ("init", "step", "forward")  # in the order of the C++ enum
 _HOST = -1
@@ -28,6 +28,8 @@ class Pool:
 
     def __init__(self, device: object) -> None:
         place = devices.resolve(device)
+        if place.type not in (CPU, CUDA):
+            raise UnsupportedError(f"there is no pool for {place}. Give 'cpu' or an NVIDIA GPU.")
         self._handle = _memory.new_pool(place.number if place.type == CUDA else _HOST)
 
     def allocate(self, nbytes: int) -> int:

@@ -118,6 +118,8 @@ def test_mistakes(copy, x):
         copy[2**24](x, x)
     with pytest.raises(jk.UnsupportedError, match="Triton"):
         jk.from_source("__global__ void k(float*) {}", "k", grid=1, block=1)(x)
+    with pytest.raises(jk.UnsupportedError, match="no pool for hip:0"):
+        jk.memory.Pool("hip")
     hip.library().standin_hip_fail_next_launch(ctypes.c_int(719))
     with pytest.raises(jk.LaunchError, match=r"copy.*failed with hipErrorLaunchFailure"):
         copy(x, x)
