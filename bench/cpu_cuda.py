@@ -16,13 +16,12 @@ import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 import jitkit as jk
-from jitkit.devices.cpu import codegen, machine, ptx
+from jitkit.devices.cpu import machine
 
 SOURCE = Path(__file__).with_name("cpu_cuda_kernels.cu")
 COMPUTE_BOUND = ("tiled_matmul", "naive_matmul", "mandelbrot")
@@ -219,34 +218,6 @@ def one_block() -> None:
     print(f"a launch of one block of 256 threads: {1e6 * seconds:.2f} us")
 
 
-def long_kernel(stages: int) -> str:
-    stage = """
-        if (v > {0}) v = v * x[i + {0} * n] + 1; else out[i + {0}] = v;
-        for (int j = 0; j < (i & 3); ++j) v += tile[j + {0} % 200];
-        __syncthreads(); tile[threadIdx.x] = v; __syncthreads();"""
-    return f"""__global__ void stages(const float* x, float* out, int n) {{
-        __shared__ float tile[256];
-        int i = blockIdx.x * blockDim.x + threadIdx.x;
-        float v = x[i];
-        {"".join(map(stage.format, range(stages)))}
-        out[i] = v;
-    }}"""
-
-
-def lowering(label: str, kernel: Any, block: tuple[int, int, int]) -> None:
-    """Times PTX to machine code. NVRTC's share is not the CPU device's."""
-    text = kernel.compile("sm_80").asm["ptx"]
-    entry, body = re.findall(r"\.entry (\w*" + label + r"\w*)\((.*?)\n}", text, re.DOTALL)[0]
-    count = len(re.findall(r"^\s*[@a-z].*;", body, re.MULTILINE))
-
-    def build() -> None:
-        codegen.build(ptx.lower(text, entry, block, [], machine.host()).llvm_ir, machine.host())
-
-    repeat = 5 if count < 500 else 1
-    seconds = min(timeit.repeat(build, timer=time.process_time, number=1, repeat=repeat))
-    print(f"lowering {label}, {count} instructions: {seconds:.3f} s", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -262,9 +233,6 @@ def main() -> None:
     if len(os.sched_getaffinity(0)) > 1:
         scaling(cases, options.rounds)
     one_block()
-    lowering("tiled_matmul", jk.from_source(SOURCE, "tiled_matmul"), (16, 16, 1))
-    for stages in (4, 44, 352):
-        lowering("stages", jk.from_source(long_kernel(stages), "stages"), (256, 1, 1))
 
 
 if __name__ == "__main__":
