@@ -14,6 +14,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["JITKIT_CACHE_DIR"] = _cache.name
     for _name in ("JITKIT_SHARED_CACHE", "JITKIT_CACHE_LIMIT", "JITKIT_LOG"):
         os.environ.pop(_name, None)
+    # The other workers' load must not decide whether a winner is stored.
+    os.environ["JITKIT_TRUST_TIMINGS"] = "1"
     # The scripts that tests start import from this folder too.
     _paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))

@@ -1,6 +1,9 @@
-"""Classifies a candidate's error as fatal to the device, transient, or a lasting failure."""
+"""Classifies a candidate's error as fatal, transient or lasting, and reports that none won."""
 
-from jitkit.errors import LaunchError
+from collections.abc import Collection, Mapping
+
+from jitkit.errors import ArgumentError, Error, LaunchError
+from jitkit.tuning.history import Measurement
 
 # After one of these, every later call on the device fails until the process ends.
 _FATAL = {
@@ -53,3 +56,21 @@ def is_transient(error: BaseException | None, *, has_run: bool) -> bool:
     if isinstance(error, MemoryError | OSError):
         return True
     return error is not None and is_transient(error.__cause__, has_run=has_run)
+
+
+def why_no_winner(tried: Mapping[str, Measurement], errors: Collection[Exception]) -> Exception:
+    listed = "\n".join(
+        f"  {label}: {each.failure or each.departure or 'the first output'}"
+        for label, each in tried.items()
+    )
+    if not all(each.failure for each in tried.values()):
+        return Error(
+            "the candidates' outputs disagree, and there is no majority. Pass reference=, "
+            f"widen rtol= or atol=, or name in compare= the outputs that should agree.\n{listed}"
+        )
+    are_alike = len(errors) == len(tried) and len(set(map(str, errors))) == 1
+    if are_alike and isinstance(first := next(iter(errors)), ArgumentError):
+        return first  # The call itself is at fault.
+    kinds = {type(error) for error in errors if isinstance(error, Error)}
+    kind = kinds.pop() if len(kinds) == 1 else LaunchError
+    return kind(f"all {len(tried)} candidates failed.\n{listed}")

@@ -55,6 +55,16 @@ class Hardware:
         action()
         return self._queue.stop_timer()
 
+    def round_trip(self) -> float:
+        """The seconds for which the host waits until an idle GPU stream has done a trivial task."""
+        assert isinstance(self._queue, _native.GpuQueue)
+        self.wait()
+        start = time.perf_counter()
+        if self._flush_buffer:
+            self._queue.clear(self._flush_buffer[0], 4)
+        self.wait()
+        return time.perf_counter() - start
+
     @functools.cached_property
     def _flush_buffer(self) -> tuple[int, int] | None:
         """The address and size of memory whose writing flushes the cache, if there is room."""

@@ -4,7 +4,6 @@ Candidates that computed the same output form a group. Without a reference, the 
 majority of the candidates is taken to be correct.
 """
 
-import dataclasses
 import hashlib
 import json
 import math
@@ -18,7 +17,7 @@ from jitkit.jit.cache import entries, local
 # Times are kept for this many versions of a source, so that undoing an edit tunes nothing.
 _MOST_SOURCE_VERSIONS = 4
 _MOST_OTHER_WINNERS = 1000
-_VERSION = 2
+_VERSION = 3
 
 CORRECT = 0
 """The group of the candidates that have won a vote, or matched the reference."""
@@ -42,6 +41,10 @@ class Measurement:
     """Whether the failure may not happen again. Such a failure is never stored."""
     is_fatal: bool = False
     """Whether the candidate destroyed the device's context, and so must never be tried again."""
+    is_drowned: bool = False
+    """Whether a busy machine has made the time unreliable. Such a time is never stored."""
+    twins: dict[str, str] = field(default_factory=dict)
+    """The source keys of the other configurations that make the same launch, by their labels."""
 
 
 def cache_key(*parts: Any) -> str:
@@ -83,20 +86,41 @@ class History:
     def among(self, labels: Collection[str]) -> dict[str, Measurement]:
         return {label: each for label, each in self.measurements.items() if label in labels}
 
-    def save(self) -> None:
-        lasting = {
-            label: each for label, each in self.measurements.items() if not each.is_transient
+    def with_twins(self, labels: Collection[str] | None = None) -> dict[str, Measurement]:
+        """The measurements among `labels`, or all of them, followed by their twins'."""
+        found = dict(self.measurements) if labels is None else self.among(labels)
+        for each in list(found.values()):
+            twins = (twin for twin in list(each.twins) if labels is None or twin in labels)
+            found |= {twin: each for twin in twins if twin not in found}
+        return found
+
+    def is_complete(self, labels: Collection[str], budget: int) -> bool:
+        return len(self.among(labels)) >= budget or len(self.with_twins(labels)) == len(labels)
+
+    def drowned(self, labels: Collection[str]) -> list[str]:
+        """The candidates that might have won but for a busy machine, fastest first."""
+        found = {k: v for k, v in self.among(labels).items() if v.is_drowned and not v.failure}
+        return sorted(found, key=lambda label: found[label].seconds)
+
+    def save(self, measurements: dict[str, Measurement] | None = None) -> None:
+        """Stores the history's own measurements, or these in their place."""
+        current = {
+            label: vars(each)
+            for label, each in (self.measurements if measurements is None else measurements).items()
+            if not each.is_transient and (each.failure or not each.is_drowned)
         }
-        current = {label: dataclasses.asdict(each) for label, each in lasting.items()}
         _write(
             self.key,
             self._title,
             [*filter(None, [current]), *self._other_versions][:_MOST_SOURCE_VERSIONS],
         )
 
+    def reverted(self, earlier: dict[str, Measurement]) -> dict[str, Measurement]:
+        """The `earlier` measurements, and those of the candidates that killed the context."""
+        return earlier | {k: v for k, v in self.measurements.items() if v.is_fatal}
+
     def revert(self, earlier: dict[str, Measurement]) -> None:
-        """Goes back to `earlier`, but keeps the candidates that killed the context."""
-        self.measurements = earlier | {k: v for k, v in self.measurements.items() if v.is_fatal}
+        self.measurements = self.reverted(earlier)
 
     def forget(self, group: int) -> None:
         self.measurements = {k: v for k, v in self.measurements.items() if v.group != group}

@@ -20,10 +20,15 @@ from jitkit.tuning.request import Request
 _SEARCH_SECONDS = 600  # How long to wait for a rank that has started tuning and may have died.
 
 
-def agree(request: Request, key: Any, history: History, tune: Callable[[], str]) -> str:
-    """Tunes this rank's device, then takes the configuration that is best across the ranks."""
+def agree(
+    request: Request, key: Any, history: History, tune: Callable[[], str]
+) -> tuple[str, bool]:
+    """Tunes this rank's device, then takes the configuration that is best across the ranks.
+
+    It also returns whether any rank's timings were drowned.
+    """
     if not dist.is_initialized():
-        return tune()
+        return tune(), False
     options, identity = request.options, request.provider.identity
     # The rest of the identity is left out, since each rank may build in its own number.
     problem = [request.signature.title, identity.module, identity.name, key, list(request.configs)]
@@ -37,8 +42,10 @@ def agree(request: Request, key: Any, history: History, tune: Callable[[], str])
         best = history.measurements[own].seconds
         times = {
             label: math.inf if each.failure else each.seconds / best
-            for label, each in history.among(request.configs).items()
+            for label, each in history.with_twins(request.configs).items()
         }
+        if history.drowned(request.configs):
+            store.set(f"{prefix}/drowned", "")
     finally:  # Report after an error too, so that no rank waits for this one.
         store.set(f"{prefix}/times/{rank}", json.dumps(times))
 
@@ -53,7 +60,8 @@ def agree(request: Request, key: Any, history: History, tune: Callable[[], str])
         time.sleep(0.02)
     reports = [json.loads(store.get(f"{prefix}/times/{each}")) for each in ranks_at("times")]
     # The first proposal stands, so a rank that comes late takes it too.
-    return str(store.compare_set(f"{prefix}/winner", "", _best(reports) or own).decode())
+    agreed = store.compare_set(f"{prefix}/winner", "", _best(reports) or own).decode()
+    return agreed, store.check([f"{prefix}/drowned"])
 
 
 def _best(reports: list[dict[str, float]]) -> str | None:
@@ -62,7 +70,7 @@ def _best(reports: list[dict[str, float]]) -> str | None:
     for report in reports:
         for label, slowdown in report.items():
             worst[label] = max(worst.get(label, 0), slowdown)
-    usable = sorted(label for label in worst if worst[label] < math.inf)
+    usable = [label for label in worst if worst[label] < math.inf]  # Twins come last.
     return min(usable, key=worst.__getitem__, default=None)
 
 

@@ -14,7 +14,7 @@ from jitkit.launcher.constants import Snapshot, Value
 from jitkit.launcher.views import View
 from jitkit.model.artifact import Artifact, Encoding
 from jitkit.model.call import Call, Kind, plain
-from jitkit.model.signature import Presets
+from jitkit.model.signature import EXTENTS, Presets
 from jitkit.model.slots import Slot, with_fields
 from jitkit.tuning import hardware
 from jitkit.tuning.options import Options
@@ -54,6 +54,7 @@ class Request:
         self, provider: Jit, space: Space, options: Options, call: Call, grid: Any, stream: int
     ) -> None:
         self.options, self.configs = options, space.candidates(call)
+        self.tuned_names = space.names
         self.provider, self.call, self.grid, self.stream = provider, call, grid, stream
         self.device, self.signature = call.device, provider.signature
         self.target = devices.target_of(call.device, call.mode)
@@ -91,6 +92,16 @@ class Request:
         grid = self.provider.bindings.grid(self.device) if grid is None else grid
         return None if grid is None else self.size(grid, values)
 
+    def extents(self, call: Call) -> dict[str, tuple[int, ...]]:
+        """The block, cluster and shared size of a candidate's call, where it has them."""
+        settings = self.signature.settings | call.settings
+        return {
+            name: self.size(settings[name], call.values) for name in EXTENTS if name in settings
+        }
+
+    def is_cooperative(self, call: Call) -> bool:
+        return bool((self.signature.settings | call.settings).get("cooperative"))
+
     def constants(self) -> dict[str, Value]:
         """The values of `__constant__` variables for this call."""
         own = self.call.settings.get("constants")
@@ -100,21 +111,21 @@ class Request:
     def _presets_for(self, label: str) -> Presets:
         return self._presets + self.signature.presets(self.configs[label], shadowed=True)
 
-    def _describe(self, label: str) -> Call:
+    def describe(self, label: str) -> Call:
         return self.provider.describe(self._on_host, self._presets_for(label), *self._args)
 
     def source_key(self, label: str) -> str:
         """A digest of the configuration's source, which tells whether a stored time is stale."""
         try:
-            return self.provider.recipe(self._describe(label), self.target).source_key
+            return self.provider.recipe(self.describe(label), self.target).source_key
         except Exception:  # The configuration's trial will report the error.
             return ""
 
     def build(self, label: str) -> Artifact:
-        return self.provider.build(self._describe(label), self.target)[1]
+        return self.provider.build(self.describe(label), self.target)[1]
 
     def prepare(self, label: str) -> Candidate:
-        call = self._describe(label)
+        call = self.describe(label)
         recipe, artifact = self.provider.build(call, self.target)
         launchable = _native.Launchable(self.provider, self._presets_for(label))
         launchable[0](*self._args)  # An empty grid loads the kernel and checks its arguments.

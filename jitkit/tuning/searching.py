@@ -15,6 +15,7 @@ Array = NDArray[Any]
 Distance = Callable[[Array, Array], Array]
 """Maps two lists of a parameter's codes to the matrix of distances between each pair."""
 
+_MOST_REFUNDS = 256  # Each may have cost a compile.
 _RANDOM_STARTS = 8
 _MAX_SCORED = 5000  # configurations per choice
 _MAX_FITTED = 200  # measurements, since fitting is cubic in them
@@ -41,10 +42,21 @@ class Search:
     ) -> None:
         self.total = min(budget, len(configs))
         self.seconds: dict[int, float] = {}
-        """The caller records each time here, by index, with infinity for a failure."""
+        self._most = min(budget + _MOST_REFUNDS, len(configs))
+        self._refunds = 0
         self.is_exhaustive = budget >= len(configs)
         self._planned = [*hints, *range(len(configs) if self.is_exhaustive else 0)]
         self._model = None if self.is_exhaustive else _GaussianProcess(configs, seed)
+
+    def record(self, index: int, seconds: float) -> None:
+        """A failure takes infinitely long."""
+        self.seconds[index] = seconds
+
+    def refund(self) -> bool:
+        """Takes back the cost of a choice that needed no measurement, unless too many have."""
+        self._refunds += 1
+        self.total = min(self.total + 1, self._most)
+        return self.is_exhaustive or self._refunds <= _MOST_REFUNDS
 
     def next_batch(self, count: int) -> list[int]:
         """Up to `count` indices to measure next, best first, or none when the search is over."""

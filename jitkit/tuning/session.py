@@ -2,21 +2,21 @@
 
 import copy
 import math
-import os
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from tqdm import tqdm
 
-from jitkit.errors import ArgumentError, Error, LaunchError, SanitizerError
+from jitkit.errors import SanitizerError
 from jitkit.launcher.views import View
 from jitkit.model.target import PLAIN
 from jitkit.support import counters
 from jitkit.support.log import logger
-from jitkit.tuning import comparison, failures, untimed, workers
+from jitkit.tuning import comparison, contention, failures, untimed, workers
 from jitkit.tuning.buffers import Buffers
+from jitkit.tuning.candidates import Candidates
 from jitkit.tuning.history import History, Measurement
 from jitkit.tuning.inconclusive import Inconclusive
 from jitkit.tuning.request import Candidate, Request
@@ -52,69 +52,115 @@ class Session:
         self._buffers, self._workers = buffers, pool
         self._planner = TrialPlanner(request, buffers.hardware)
         self._validator = Validator(request, buffers, history)
-        self._prepared: dict[str, Candidate | Exception] = {}
+        self._candidates = Candidates(request)
         self._plans: dict[str, TrialPlan] = {}
         self._wrote: dict[str, Wrote] = {}
         self._errors: dict[str, Exception] = {}
         self._has_saved = False
         self._is_timed = request.call.mode == PLAIN
         self._earlier = copy.deepcopy(history.measurements)
-        self._threads = len(os.sched_getaffinity(0))
 
     def run(self, hints: Sequence[str]) -> str:
         """Returns the winner's label. Raises Inconclusive if this call could hide a wrong one."""
         self._rerun_earlier_groups()
+        self._claim_known()
         if self._request.call.mode.gpu:
-            return self._check_in_order()
-        labels = list(self._configs)
-        search = Search(
-            list(self._configs.values()),
-            self._request.options.budget,
-            hints=map(labels.index, hints),
-        )
-        known = self._history.measurements
-        search.seconds = {
-            i: known[label].seconds for i, label in enumerate(labels) if label in known
-        }
-        title = f"tuning {self._request.signature.name}"
-        done = min(len(search.seconds), search.total)
-        with tqdm(
-            None, title, search.total, False, initial=done, delay=QUIET_SECONDS, disable=None
-        ) as progress:
-            while batch := search.next_batch(self._workers.count if self._workers else 1):
-                # Compile what is likely to come next too, but never while something is timed.
-                if any(labels[index] not in self._prepared for index in batch):
-                    likely = search.next_batch(self._threads * (4 if search.is_exhaustive else 1))
-                    self._prepare([labels[index] for index in (*batch, *likely)])
-                for label in self._measure([labels[index] for index in batch]):
-                    search.seconds[labels.index(label)] = self._history.measurements[label].seconds
-                    progress.update()
-        return self._pick_winner()
-
-    def _check_in_order(self) -> str:
-        """On a simulated GPU, the first candidate that fits and is correct wins."""
-        known, wanted = self._history.measurements, untimed.most_candidates()
-        wanted = min(wanted, self._request.options.budget)
-        for label in self._configs:
-            if label not in known:
-                list(self._measure([label]))
-            if (wanted := wanted - (label in self._wrote or not known[label].failure)) < 1:
-                break
+            self._check_in_order()
+        else:
+            self._search(hints)
         return self._pick_winner()
 
     def add(self, label: str) -> None:
         """Measures one more configuration after a finished search."""
         self._rerun_earlier_groups()
-        list(self._measure([label]))
+        self._measure([label])
         self._pick_winner()
 
-    def _measure(self, labels: Sequence[str]) -> Iterator[str]:
-        """Tries the configurations, and yields each label once its result is in the history."""
-        for label, outcome in self._try_all(labels, timed=self._is_timed):
+    def _claim_known(self) -> None:
+        """Lets the twins of what an earlier session measured share those measurements."""
+        known = self._history.among(self._configs)
+        have_run = (k for k, v in known.items() if not v.failure or v.is_wrong or v.is_fatal)
+        self._candidates.prepare(have_run)
+        for label in known:
+            self._candidates.claim(label)
+
+    def _search(self, hints: Sequence[str]) -> None:
+        candidates, history = self._candidates, self._history
+        known = history.among(self._configs)
+        labels = candidates.distinct(dict.fromkeys([*known, *hints]))
+        indices = {label: index for index, label in enumerate(labels)}
+        search = Search(
+            [self._configs[label] for label in labels],
+            self._request.options.budget,
+            hints=(indices[label] for label in hints),
+        )
+        for label, each in known.items():
+            self._add_twins(label, label)
+            search.record(indices[label], each.seconds)
+        title = f"tuning {self._request.signature.name}"
+        done = min(len(known), search.total)
+        with tqdm(
+            None, title, search.total, False, initial=done, delay=QUIET_SECONDS, disable=None
+        ) as progress:
+            while batch := search.next_batch(self._workers.count if self._workers else 1):
+                # Compile what is likely to come next too, but never while something is timed.
+                if not all(candidates.is_prepared(labels[index]) for index in batch):
+                    ahead = candidates.threads * (4 if search.is_exhaustive else 1)
+                    candidates.prepare(labels[i] for i in (*batch, *search.next_batch(ahead)))
+                for label, first in self._measure([labels[index] for index in batch]).items():
+                    is_free = label != first and search.refund()
+                    if not is_free and label != first:
+                        twin = replace(history.measurements[first], twins={})
+                        twin.source = self._request.source_key(label)
+                        history.measurements[label] = twin
+                    search.record(indices[label], history.measurements[first].seconds)
+                    progress.total = search.total
+                    progress.update()
+
+    def _check_in_order(self) -> None:
+        """On a simulated GPU, the first candidate that fits and is correct wins."""
+        known, wanted = self._history.measurements, untimed.most_candidates()
+        wanted = min(wanted, self._request.options.budget)
+        for label in self._configs:
+            if label not in known and self._measure([label])[label] != label:
+                continue
+            if (wanted := wanted - (label in self._wrote or not known[label].failure)) < 1:
+                break
+
+    def _measure(self, labels: Sequence[str]) -> dict[str, str]:
+        """Tries the configurations, and maps each to the one that has its result in the history."""
+        self._candidates.prepare(labels)
+        firsts = {label: self._candidates.claim(label) for label in labels}
+        new = [label for label in labels if firsts[label] == label]
+        for label, outcome in self._try_all(new, self._time_to_beat()):
             self._record(label, outcome)
+            self._add_twins(label, label)
             if self._is_informative(label) or self._history.measurements[label].is_fatal:
                 self._save()
-            yield label
+        for label in firsts.keys() - new:
+            self._add_twins(firsts[label], label)
+        return firsts
+
+    def _add_twins(self, first: str, label: str) -> None:
+        """Lets the measurement of `first` stand for `label`, and for all of the same recipe."""
+        known = self._history.measurements
+        if twins := [each for each in self._candidates.alike(label) if each not in known]:
+            known[first].twins |= dict.fromkeys(twins, self._request.source_key(label))
+
+    def _time_to_beat(self, besides: str | None = None) -> float | None:
+        best = self._history.winner(self._configs.keys() - {besides} if besides else self._configs)
+        seconds = self._history.measurements[best].seconds if best else math.inf
+        return seconds if self._is_timed else None
+
+    def _retime(self, label: str) -> bool:
+        """Times a drowned candidate again, and returns whether the new time is sound."""
+        measurement = self._history.measurements[label]
+        _, outcome = next(self._try_all([label], self._time_to_beat(besides=label)))
+        if outcome.seconds < math.inf:
+            counters.count("measurements")
+            if not outcome.is_drowned or outcome.seconds < measurement.seconds:
+                measurement.seconds, measurement.is_drowned = outcome.seconds, outcome.is_drowned
+        return not measurement.is_drowned
 
     def _is_informative(self, label: str) -> bool:
         return label in self._wrote and self._wrote[label] in self._plans[label].informative
@@ -123,28 +169,14 @@ class Session:
         self._has_saved = True
         self._history.save()
 
-    def _prepare(self, labels: Sequence[str]) -> None:
-        def attempt(label: str) -> None:
-            try:
-                self._prepared[label] = self._request.prepare(label)
-            except Exception as error:  # The user's own source function may raise anything.
-                self._prepared[label] = error
-
-        missing = [label for label in dict.fromkeys(labels) if label not in self._prepared]
-        pool = ThreadPoolExecutor(self._threads)
-        try:
-            list(pool.map(attempt, missing))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def _try_all(self, labels: Sequence[str], *, timed: bool) -> Iterator[tuple[str, Outcome]]:
-        self._prepare(labels)
-        best = self._history.winner(self._configs)
-        best_seconds = self._history.measurements[best].seconds if best else math.inf
-        to_beat = best_seconds if timed else None
+    def _try_all(
+        self, labels: Sequence[str], to_beat: float | None
+    ) -> Iterator[tuple[str, Outcome]]:
+        """Nothing is timed if `to_beat` is None."""
+        self._candidates.prepare(labels)
         ready = {}
         for label in labels:
-            candidate = self._prepared[label]
+            candidate = self._candidates[label]
             if isinstance(candidate, Exception):
                 yield label, Outcome(error=candidate)
                 continue
@@ -194,20 +226,22 @@ class Session:
         for group in history.groups(self._configs):
             label = history.fastest(self._configs, group)
             assert label
-            timed = label == best and self._is_timed
-            _, outcome = next(self._try_all([label], timed=timed))
+            known = history.measurements[label]
+            is_timed = label == best and self._is_timed
+            _, outcome = next(self._try_all([label], math.inf if is_timed else None))
             if outcome.error:
                 history.forget(group)
                 continue
             self._validator.groups[group] = outcome.outputs
             history.recount(label, self._validator.count_unwritten(self._plans[label], outcome))
-            if max(outcome.seconds, history.measurements[label].seconds) < math.inf:
+            if max(outcome.seconds, known.seconds) < math.inf:
                 counters.count("measurements")
-                history.rescale(outcome.seconds / history.measurements[label].seconds)
+                if not (outcome.is_drowned or known.is_drowned):
+                    history.rescale(outcome.seconds / known.seconds)
 
     def _record(self, label: str, outcome: Outcome) -> None:
         measurement = Measurement(self._request.source_key(label))
-        candidate = self._prepared[label]
+        candidate = self._candidates[label]
         has_run = isinstance(candidate, Candidate)
         if isinstance(candidate, Candidate):
             measurement.headers = candidate.artifact.headers
@@ -218,7 +252,7 @@ class Session:
             measurement.is_transient = failures.is_transient(error, has_run=has_run)
             measurement.is_fatal = has_run and failures.is_fatal(error)
         else:
-            measurement.seconds = outcome.seconds
+            measurement.seconds, measurement.is_drowned = outcome.seconds, outcome.is_drowned
             if outcome.seconds < math.inf:
                 counters.count("measurements")
             elif self._is_informative(label):
@@ -231,21 +265,28 @@ class Session:
 
     def _pick_winner(self) -> str:
         history = self._history
-        winner = history.winner(self._configs)
-        if not winner:
-            raise self._why_no_winner()
+        if not history.winner(self._configs):
+            error = failures.why_no_winner(history.among(self._configs), self._errors.values())
+            history.revert({})  # Keep nothing: the cause may be this call's data, or this process.
+            self._save()
+            raise error
         history.apply_vote(self._configs)
+        is_sound = contention.settle(lambda: history.drowned(self._configs), self._retime)
+        winner = history.winner(self._configs)
+        assert winner
+        reported = {k for old, m in self._earlier.items() if m.is_wrong for k in (old, *m.twins)}
         wrong = {
             label: each.failure
-            for label, each in history.measurements.items()
-            if each.is_wrong and not (label in self._earlier and self._earlier[label].is_wrong)
+            for label, each in history.with_twins().items()
+            if each.is_wrong and label not in reported
         }
-        if is_conclusive := self._is_conclusive(winner):
+        is_conclusive = self._is_conclusive(winner)
+        if is_conclusive and is_sound:
             self._save()
-        else:
+        elif self._has_saved:
+            history.save(history.reverted(self._earlier))
+        if not is_conclusive:
             history.revert(self._earlier)
-            if self._has_saved:
-                self._save()
         if wrong:
             warnings.warn(
                 f"jitkit: some configurations of {self._request.signature.title} give wrong "
@@ -269,27 +310,3 @@ class Session:
         runs = ((self._plans[label], wrote) for label, wrote in self._wrote.items())
         reads = (plan.read for plan, wrote in runs if wrote not in plan.ignores_data)
         return tuple(sorted(set().union(*reads)))
-
-    def _why_no_winner(self) -> Exception:
-        history = self._history
-        tried = history.among(self._configs)
-        disagree = not all(each.failure for each in tried.values())
-        lines = [
-            f"  {label}: {each.failure or each.departure or 'the first output'}"
-            for label, each in tried.items()
-        ]
-        history.revert({})  # Keep nothing: the cause may be this call's data, or this process.
-        self._save()
-        if disagree:
-            return Error(
-                "the candidates' outputs disagree, and there is no majority. Pass reference=, "
-                "widen rtol= or atol=, or name in compare= the outputs that should agree.\n"
-                + "\n".join(lines)
-            )
-        errors = list(self._errors.values())
-        are_alike = len(errors) == len(tried) and len(set(map(str, errors))) == 1
-        if are_alike and isinstance(errors[0], ArgumentError):  # The call itself is at fault.
-            return errors[0]
-        kinds = {type(error) for error in errors if isinstance(error, Error)}
-        kind = kinds.pop() if len(kinds) == 1 else LaunchError
-        return kind(f"all {len(tried)} candidates failed.\n" + "\n".join(lines))

@@ -4,8 +4,8 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,7 @@ from jitkit.support import counters
 from jitkit.tuning import hardware
 from jitkit.tuning.hardware import Action, Hardware
 
-_TINY = 20e-6  # Below this many seconds, the timer's own cost matters.
+TINY = 20e-6  # Below this many seconds, the timer's own cost matters.
 _STEADY = 0.01  # Sampling stops at this relative standard error of the median.
 _CLEAR_LOSS = 1.5  # Sampling also stops if every sample is this many times the time to beat.
 
@@ -55,7 +55,7 @@ def sample(take: Callable[[], float], limit: float, to_beat: float = math.inf) -
     deadline, samples, next_check = time.perf_counter() + limit, [take()], 10
     while len(samples) < 3 or time.perf_counter() < deadline:
         samples.append(take())
-        if min(samples) > _CLEAR_LOSS * to_beat:
+        if is_clear_loss(samples, to_beat):
             break
         if len(samples) == next_check:
             next_check += next_check // 2
@@ -64,6 +64,10 @@ def sample(take: Callable[[], float], limit: float, to_beat: float = math.inf) -
             if 0.93 * (high - low) / math.sqrt(len(samples)) <= _STEADY * middle:
                 break
     return samples
+
+
+def is_clear_loss(samples: Iterable[float], to_beat: float) -> bool:
+    return min(samples) > _CLEAR_LOSS * to_beat
 
 
 def bench(
@@ -80,18 +84,11 @@ def bench(
     `setup()` runs untimed before each call. On a GPU, `graph` chooses between events around one
     call with the L2 cache flushed, and replaying a graph of calls, the default for tiny kernels.
     """
-    if modes.is_frozen():
-        raise Error("jk.frozen() forbids timing. Call jk.bench outside it.")
     if graph and setup:
         raise ArgumentError("a graph has no untimed part. Leave out graph= or setup=.")
     prepare = setup or (lambda: None)
     prepare()
-    place, stream = _find_device_and_stream(fn, device)
-    if hardware.is_capturing(place, stream):
-        raise Error("nothing can be timed during graph capture. Call jk.bench outside it.")
-    if modes.of(place.type).gpu:
-        callbacks.note_host_times()
-    with hardware.using(place, stream) as clock, ExitStack() as cleanup:
+    with clock_for(fn, device) as (clock, stream), ExitStack() as cleanup:
 
         def once() -> float:
             prepare()
@@ -101,11 +98,25 @@ def bench(
         while time.perf_counter() < deadline:
             fastest = min(fastest, once())
         take, method, on_host = once, clock.method, clock.device.type == CPU
-        if not setup and (fastest < _TINY if graph is None or on_host else graph):
+        if not setup and (fastest < TINY if graph is None or on_host else graph):
             take, method = _batched(clock, stream, fn, fastest, cleanup) or (take, method)
         timing = Timing(tuple(sample(take, limit)), method)
     counters.count("measurements")
     return timing
+
+
+@contextmanager
+def clock_for(fn: Action, device: Any = None) -> Iterator[tuple[Hardware, int]]:
+    """Calls `fn` once, and opens the device and the stream that it works on."""
+    if modes.is_frozen():
+        raise Error("jk.frozen() forbids timing. Call jk.bench outside it.")
+    place, stream = _find_device_and_stream(fn, device)
+    if hardware.is_capturing(place, stream):
+        raise Error("nothing can be timed during graph capture. Call jk.bench outside it.")
+    if modes.of(place.type).gpu:
+        callbacks.note_host_times()
+    with hardware.using(place, stream) as clock:
+        yield clock, stream
 
 
 def _batched(
@@ -117,7 +128,7 @@ def _batched(
 
         replay = graph_replay.sampler(clock, stream, fn, cleanup)
         return (replay, "graph replay") if replay else None
-    calls = range(math.ceil(5 * _TINY / max(seconds, 1e-7)))
+    calls = range(math.ceil(5 * TINY / max(seconds, 1e-7)))
 
     def repeat() -> None:
         for _ in calls:

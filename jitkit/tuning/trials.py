@@ -7,7 +7,6 @@ outputs filled with other bytes (poison), and whatever still holds the poison wa
 import enum
 import functools
 import math
-import statistics
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,12 +14,10 @@ from typing import Any
 from jitkit.errors import LaunchError
 from jitkit.launcher.views import View
 from jitkit.model.call import Kind, plain
-from jitkit.tuning import comparison, dataflow, failures, timing
+from jitkit.tuning import comparison, contention, dataflow, failures
 from jitkit.tuning.buffers import Buffers, Outputs, is_zero
 from jitkit.tuning.hardware import Action, Hardware
 from jitkit.tuning.request import Candidate, Request
-
-_SECONDS_PER_CANDIDATE = 0.05
 
 
 class Wrote(enum.Enum):
@@ -46,6 +43,7 @@ class TrialPlan:
     read: set[str]
     ignores_data: set[Wrote]
     """The results that the call would give whatever its tensors held."""
+    blocks: int
 
 
 class TrialPlanner:
@@ -70,7 +68,8 @@ class TrialPlanner:
             and (watched == write_only or all(_overlaps(name, watched, tensors) for name in read))
         )
         ignores_data = {Wrote.NOTHING} if poison_is_proof else set()
-        if 0 in (self._request.grid_size(candidate.call.values) or ()):
+        blocks = math.prod(self._request.grid_size(candidate.call.values) or ())
+        if not blocks:
             informative, ignores_data = set(), set(Wrote)
         elif not watched or self._options.restore(self._request.call.values):
             # Any results are written through a table of pointers, so no call could show more.
@@ -79,7 +78,7 @@ class TrialPlanner:
             informative = self._informative_writes(read, stored)
             if poison_is_proof and self._are_in_key(candidate, candidate.names_at(uses.steering)):
                 informative.add(Wrote.NOTHING)  # No other call of this key could show more.
-        return TrialPlan(watched, write_only, poisoned, informative, read, ignores_data)
+        return TrialPlan(watched, write_only, poisoned, informative, read, ignores_data, blocks)
 
     def _informative_writes(self, read: set[str], stored: set[str]) -> set[Wrote]:
         """On inputs of all zeros, a candidate that reads the wrong elements still looks right."""
@@ -116,6 +115,8 @@ class Outcome:
     """For each poisoned tensor, a flat mask of the elements that no run changed."""
     is_context_lost: bool = False
     """Whether the error left the device unusable, so that the tensors could not be restored."""
+    is_drowned: bool = False
+    """Whether other work on the machine has made the time unreliable."""
 
 
 def run_trial(
@@ -129,21 +130,18 @@ def run_trial(
 
     The candidate's errors go into the outcome. An error in saving or restoring tensors is raised.
     """
-
-    # Every run starts from the caller's data, or an index kept in a counter would overflow its
-    # array.
-    def time_once() -> float:
-        buffers.restore()
-        return buffers.hardware.time(launch)
-
     for name, view in written.items():
         buffers.protect(name, view)
     outcome = Outcome()
     try:
         outcome = _observe(launch, written, buffers, plan)
         if to_beat is not None and outcome.wrote in plan.informative:
-            samples = timing.sample(time_once, _SECONDS_PER_CANDIDATE, to_beat)
-            outcome = replace(outcome, seconds=max(statistics.median(samples), 1e-9))
+            # Every run starts from the caller's data, or an index kept in a counter would overflow
+            # its array.
+            timing, is_drowned = contention.measure(
+                buffers.hardware, launch, buffers.restore, plan.blocks, to_beat
+            )
+            outcome = replace(outcome, seconds=max(timing.median, 1e-9), is_drowned=is_drowned)
     except Exception as error:
         outcome = Outcome(error=error)
     finally:

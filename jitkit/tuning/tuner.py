@@ -51,6 +51,8 @@ class _Problem:
     key: dict[str, Any]
     history: History
     chosen: str | None = None
+    is_guess: bool = False
+    """Whether the choice rests on drowned timings, and so must not outlive the process."""
     inconclusive: InconclusiveCalls = field(default_factory=InconclusiveCalls)
 
 
@@ -81,12 +83,16 @@ class Tuner:
                 label == problem.chosen,
             )
             for problem in list(self._problems.values())
-            for label, each in list(problem.history.measurements.items())
+            for label, each in problem.history.with_twins().items()
         ]
 
     def known_winners(self) -> list[Winner]:
         """This kernel's winners. A pinned one replaces a measured one if it is in the space."""
-        found = [self._winner(t.device, t.key, t.config) for t in self.trials() if t.won]
+        found = [
+            self._winner(each.model, each.key, json.loads(each.chosen))
+            for each in list(self._problems.values())
+            if each.chosen and not each.is_guess
+        ]
         pins = self._pins.by_problem()
         usable = {problem: pin for problem, pin in pins.items() if self._pins.has_config(pin)}
         return list(({each.problem: each for each in found} | usable).values())
@@ -128,6 +134,12 @@ class Tuner:
             if label is None:
                 return self._fallback(request, problem), False
             problem.chosen = label
+            problem.is_guess |= bool(problem.history.drowned(configs))
+            if problem.is_guess:
+                from jitkit.tuning import contention
+
+                contention.warn_once(self._title)
+                return configs[label], True
             self._other_winners(request).add(key, label, problem.history.measurements[label].source)
             if not self._is_checked:
                 winners.found[own.entry_id] = replace(own, config=json.loads(label))
@@ -141,7 +153,7 @@ class Tuner:
         history, configs = problem.history, request.configs
 
         def is_complete() -> bool:
-            return len(history.among(configs)) >= min(self._options.budget, len(configs))
+            return history.is_complete(configs, self._options.budget)
 
         def remembered() -> str | None:
             if not is_complete():
@@ -173,7 +185,7 @@ class Tuner:
             return tune_locally()
         from jitkit.tuning import ranks
 
-        agreed = ranks.agree(request, problem.key, history, tune_locally)
+        agreed, problem.is_guess = ranks.agree(request, problem.key, history, tune_locally)
         if agreed not in history.measurements:
             with session.start(request, history) as tuning:
                 tuning.add(agreed)
@@ -182,7 +194,11 @@ class Tuner:
     def _is_current(self, stored: History, request: Request) -> bool:
         """Whether stored measurements were made with today's source and headers."""
         known = stored.among(request.configs)
-        if not known or any(request.source_key(label) != known[label].source for label in known):
+        sources = {label: each.source for label, each in known.items()}
+        for each in known.values():  # A twin of the same source changes only if that source does.
+            twins = each.twins.items()
+            sources |= {k: v for k, v in twins if v != each.source and k in request.configs}
+        if not known or any(request.source_key(label) != sources[label] for label in sources):
             return False
         best = stored.winner(known) or min(known, key=lambda label: known[label].seconds)
         try:

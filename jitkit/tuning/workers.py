@@ -24,7 +24,6 @@ from jitkit.errors import LaunchError
 from jitkit.launcher.views import View
 from jitkit.model.artifact import Encoding
 from jitkit.model.call import Argument, Kind, plain
-from jitkit.model.signature import EXTENTS
 from jitkit.model.slots import Slot, changed
 from jitkit.model.target import Device
 from jitkit.tuning import failures
@@ -118,17 +117,13 @@ def start(request: Request, buffers: Buffers) -> Iterator[WorkerPool]:
 
 def _job(request: Request, candidate: Candidate, plan: TrialPlan, to_beat: float | None) -> Job:
     call = candidate.call
-    settings = request.signature.settings | call.settings
-    sizes = {
-        name: request.size(settings[name], call.values) for name in EXTENTS if name in settings
-    }
     leaves = sorted(call.leaves(), key=lambda leaf: leaf.index)
     return Job(
         candidate.artifact,
         tuple(changed(slot, _taking_integers) for slot in candidate.slots),
         [_plain_argument(leaf) for leaf in leaves] or [0],
         request.grid_size(call.values),
-        sizes | {"cooperative": bool(settings.get("cooperative"))},
+        request.extents(call) | {"cooperative": request.is_cooperative(call)},
         request.constants(),
         list(candidate.written),
         plan,

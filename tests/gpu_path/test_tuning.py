@@ -2,6 +2,7 @@
 
 import gc
 import struct
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from standin.recorder import durations, failing, live, recording
 from standin.tensors import gpu_zeros, host_view
 
 import jitkit as jk
-from jitkit.tuning import failures, hardware
+from jitkit.tuning import contention, failures, hardware
 
 SECONDS = {32: 3e-4, 64: 1e-4, 128: 2e-4, 256: 5e-5}
 
@@ -145,3 +146,25 @@ def test_a_candidate_that_kills_the_context_is_never_run_again(monkeypatch):
         (later := tuned())(x, x, 8)
     assert [trial.config for trial in later.tunings if trial.failure] == [{"block": 64}]
     assert [trial.config for trial in later.tunings if trial.won] == [{"block": 256}]
+
+
+def test_twins_are_timed_once_and_a_shared_gpu_stores_no_winner(monkeypatch):
+    def measurements():
+        space = [{"block": 32}, {"block": (32, 1)}, {"block": 32, "shared": 64}, {"block": 64}]
+        kernel, before = cuda_kernel("float* x", params=["x"]), jk.stats().measurements
+        jk.autotune(space)(kernel)(gpu_zeros(8))
+        return jk.stats().measurements - before
+
+    def wait(self, real=hardware.Hardware.wait):
+        now[0] += queueing
+        real(self)
+
+    now, queueing = [0.0], 2e-3
+    monkeypatch.delenv("JITKIT_TRUST_TIMINGS")
+    monkeypatch.setattr(contention, "_PAUSES", [0])
+    monkeypatch.setattr(hardware, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(hardware.Hardware, "wait", wait)
+    with durations(lambda launch: 1e-4):
+        assert measurements() == 3 + 1
+        queueing = 1e-5
+        assert [measurements(), measurements()] == [3, 0]

@@ -32,10 +32,8 @@ from jitkit.launcher.tracing import untraced
 from jitkit.model.signature import Presets
 from jitkit.support.locks import ProcessLock
 
-before_writing: ContextVar[Callable[[dict[str, Any]], None] | None] = ContextVar(
-    "before_writing", default=None
-)
-"""If set, `JITFunction.run` first passes it the arguments that the kernel may write, by name."""
+before_writing: ContextVar[Callable[..., None] | None] = ContextVar("before_writing", default=None)
+"""If set, `JITFunction.run` first passes it the function, its kernel, the grid and the values."""
 
 by_number: weakref.WeakValueDictionary[int, "Route"] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
@@ -186,7 +184,7 @@ class FunctionRoute(Route):
         )
         bound.apply_defaults()
         if save:
-            save({key: value for key, value in bound.arguments.items() if key in provider.written})
+            save(self.owner, compiled, grid, bound.arguments)
         if not has_hooks:
             return launch(grid)
         sizes = grid(dict(bound.arguments)) if callable(grid) else grid

@@ -1,54 +1,60 @@
 """Replaces the parts of Triton's autotuner that need a GPU's driver: its clock and disk cache."""
 
 import functools
-import math
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 from triton.runtime import JITFunction
 
 from jitkit import devices, modes
-from jitkit.errors import CompileError, LaunchError
 from jitkit.interop.triton import arguments, internals, routes, untimed_tuning
-from jitkit.model.target import Device
-from jitkit.support.log import logger
 
-_SECONDS_PER_CONFIG = 0.05
+if TYPE_CHECKING:
+    from jitkit.interop.triton.trials import Round
 
 
-class _Round(NamedTuple):
-    """The configurations that the autotuner is about to time, for one key."""
-
-    configs: list[Any]
-    device: Device
-    timed: list[Any]
-    """The configurations that have run. A subclass may have pruned others, which must never run."""
+class _Drowned(Exception):
+    """Leaves Triton's `check_disk_cache` after the timing, and before it stores the result."""
 
 
 def prune_configs(tuner: Any, keywords: Mapping[str, Any]) -> Any:
+    from jitkit.interop.triton.trials import Round
+
     configs = internals.PRUNE_CONFIGS(tuner, keywords)
     device = arguments.device_of([*(tuner.nargs or {}).values(), *keywords.values()])
-    vars(tuner)["_jitkit_round"] = _Round(list(configs), device, [])
+    vars(tuner)["_jitkit_round"] = Round(tuner, list(configs), device)
     return configs
 
 
-def _round(tuner: Any) -> _Round:
+def round_of(tuner: Any) -> "Round":
     """The round is empty if a subclass has pruned without calling `prune_configs`."""
-    found: _Round | None = vars(tuner).get("_jitkit_round")
-    return found or _Round([], arguments.device_of(tuner.nargs.values()), [])
+    from jitkit.interop.triton.trials import Round
+
+    found: Round | None = vars(tuner).get("_jitkit_round")
+    return found or Round(tuner, [], arguments.device_of((tuner.nargs or {}).values()))
 
 
-def check_disk_cache(tuner: Any, *args: Any) -> Any:
-    device = _round(tuner).device
+def check_disk_cache(tuner: Any, key: Any, configs: Any, benchmark: Callable[[], None]) -> Any:
+    device = round_of(tuner).device
     if arguments.is_simulated_gpu(device):
-        return untimed_tuning.check_disk_cache(tuner, *args)
-    if arguments.is_gpu(device):
-        return internals.CHECK_DISK_CACHE(tuner, *args)
-    model = devices.backend(device).model(device.number)
-    hardware = f"{device} {model}" + f" {modes.current()}" * arguments.is_analysing()
-    return internals.check_disk_cache_without_driver(hardware, tuner, *args)
+        return untimed_tuning.check_disk_cache(tuner, key, configs, benchmark)
+
+    def unless_drowned() -> None:
+        benchmark()
+        if round_of(tuner).is_drowned:
+            raise _Drowned
+
+    args = tuner, key, configs, unless_drowned
+    try:
+        if arguments.is_gpu(device):
+            return internals.CHECK_DISK_CACHE(*args)
+        model = devices.backend(device).model(device.number)
+        hardware = f"{device} {model}" + f" {modes.current()}" * arguments.is_analysing()
+        return internals.check_disk_cache_without_driver(hardware, *args)
+    except _Drowned:
+        return False
 
 
 def bench_config(tuner: Any, /, *args: Any, config: Any, **keywords: Any) -> Any:
@@ -57,17 +63,26 @@ def bench_config(tuner: Any, /, *args: Any, config: Any, **keywords: Any) -> Any
         return stored
     from jitkit.tuning.crosscheck import warn_if_results_differ
 
-    name, (configs, device, timed) = tuner.base_fn.__name__, _round(tuner)
+    name, trials = tuner.base_fn.__name__, round_of(tuner)
     values = tuner.nargs | {key: keywords[key] for key in tuner.arg_names if key in keywords}
+
+    def bench(config: Any) -> Any:
+        trials.config = config
+        try:
+            return internals.BENCH_CONFIG(tuner, *args, config=config, **keywords)
+        finally:
+            trials.config = None
+
     with _hidden_from_tracers(name, values.values()), modes.trying():
-        if arguments.is_simulated_gpu(device):
+        if arguments.is_simulated_gpu(trials.device):
             return untimed_tuning.bench_config(tuner, *args, config=config, **keywords)
-        timings = internals.BENCH_CONFIG(tuner, *args, config=config, **keywords)
-        if not isinstance(timings, list) or math.inf not in timings:
-            timed.append(config)
-        if len(timed) > 1 and config is configs[-1] and _may_launch_again(tuner):
-            runs = {str(c): functools.partial(_launch, tuner, c, args, keywords) for c in timed}
-            warn_if_results_differ(name, values, runs)
+        trials.note(config, timings := bench(config))
+        if trials.configs and config is trials.configs[-1]:
+            trials.settle(bench)
+            if len(trials.timed) > 1 and _may_launch_again(tuner):
+                launch = functools.partial(_launch, tuner, args=args, keywords=keywords)
+                runs = {str(each): functools.partial(launch, each) for each in trials.timed}
+                warn_if_results_differ(name, values, runs)
     return timings
 
 
@@ -108,63 +123,14 @@ def _launch(tuner: Any, config: Any, args: tuple[Any, ...], keywords: dict[str, 
 def benchmarker(tuner: Any) -> Callable[..., Any]:
     """The autotuner's `do_bench`: the library's own if it has one that can run, else jitkit's."""
     given = internals.given_benchmarker(tuner)
-    if not given:
-        return _time
 
     def time(call: Callable[[], Any], *args: Any, **keywords: Any) -> Any:
         try:
-            return given(call, *args, **keywords)
+            if given:
+                return given(call, *args, **keywords)
         except Exception as error:
             if not internals.is_missing_driver_error(error):
                 raise
-        return _time(call, *args, **keywords)
+        return round_of(tuner).time(call, *args, **keywords)
 
     return time
-
-
-def _time(call: Callable[[], Any], quantiles: Sequence[float]) -> list[float]:
-    """Times a call in milliseconds, and restores the tensors that the kernel writes."""
-    from jitkit.tuning.timing import bench
-    from jitkit.tuning.untimed import UNTIMED
-
-    try:
-        with _Snapshot() as snapshot:
-            token = routes.before_writing.set(snapshot.save)
-            try:
-                call()
-            finally:
-                routes.before_writing.reset(token)
-            if snapshot.is_emulated:  # The first that fits wins, as on a simulated GPU.
-                return [UNTIMED] * len(quantiles)
-            timing = bench(call, setup=snapshot.restore, warmup=0, limit=_SECONDS_PER_CONFIG)
-    except (CompileError, LaunchError) as error:
-        logger.info("a configuration of Triton's autotuner is left out: %s", error)
-        return [math.inf] * len(quantiles)
-    return [1000 * timing.quantile(fraction) for fraction in quantiles]
-
-
-class _Snapshot(ExitStack):
-    """Saves the contents of tensors, and restores them when the context ends."""
-
-    _buffers: Any = None
-    is_emulated = False
-
-    def save(self, values: Mapping[str, Any]) -> None:
-        from jitkit.tuning import hardware
-        from jitkit.tuning.buffers import Buffers
-        from jitkit.tuning.crosscheck import tensors_in
-
-        device = arguments.device_of(values.values())
-        self.is_emulated = modes.current(device.type).emulated
-        for name, value in values.items():
-            for leaf, view in tensors_in(name, value):
-                if not self._buffers:
-                    place = self.enter_context(hardware.using(device, arguments.stream_of(device)))
-                    self._buffers = Buffers(place)
-                    self.callback(place.wait)
-                    self.callback(self.restore)
-                self._buffers.protect(leaf, view)
-
-    def restore(self) -> None:
-        if self._buffers:
-            self._buffers.restore()

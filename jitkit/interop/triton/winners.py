@@ -119,6 +119,8 @@ class AutotunerWinners:
         finally:
             stored_timings.clear()
         self._timed.add(key)
+        if getattr(vars(tuner).get("_jitkit_round"), "is_drowned", False):
+            return
         timings = {_label(c): times for c, times in vars(tuner).get("configs_timings", {}).items()}
         # Another tool may have replaced the autotuner's timing, and left other values.
         if is_stored and not stored and all(type(timings.get(t)) is list for t in configs):
