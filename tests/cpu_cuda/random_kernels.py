@@ -65,11 +65,14 @@ class Generator:
     """
 
     def __init__(self, seed):
+        self.begin(seed, BLOCKS)
+        self.source = _KERNEL.format(threads=math.prod(self.block), body=self.body())
+
+    def begin(self, seed, blocks):
         self.random = random.Random(seed)
-        self.block = BLOCKS[seed % len(BLOCKS)]
+        self.block = blocks[seed % len(blocks)]
         self.counters = []
         self.names = 0
-        self.source = _KERNEL.format(threads=math.prod(self.block), body=self.body())
 
     def body(self):
         return self.statements(3, converged=True, count=5)

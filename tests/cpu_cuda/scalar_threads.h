@@ -2,6 +2,8 @@
 // Every barrier and warp function must be reached by all the block's threads that have not exited.
 #include <ucontext.h>
 
+#include <cmath>
+#include <cstring>
 #include <vector>
 
 #define __device__ static
@@ -30,6 +32,12 @@ static ucontext_t scheduler;
 inline void __syncthreads() { swapcontext(&threads[current].context, &scheduler); }
 inline void __barrier_sync(int) { __syncthreads(); }
 inline void __threadfence() {}
+
+inline unsigned __float_as_uint(float value) {
+  unsigned bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
 
 // Each thread of the warp offers a value, and `pick` sees them all.
 template <class Pick>

@@ -8,12 +8,13 @@ import os
 import numpy as np
 import pytest
 from cpu_cuda.random_kernels import GRID, INPUT, SIZE, Generator, JumpingGenerator, scalar_results
+from cpu_cuda.random_tiles import TileGenerator
 from cpu_cuda.support import run
 
 SEEDS = range(int(os.environ.get("JITKIT_TEST_SEEDS", "14")))
 
 
-@pytest.fixture(scope="module", params=[Generator, JumpingGenerator])
+@pytest.fixture(scope="module", params=[Generator, JumpingGenerator, TileGenerator])
 def cases(request, tmp_path_factory):
     kernels = [request.param(seed) for seed in SEEDS]
     return list(

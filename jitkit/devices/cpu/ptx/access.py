@@ -5,31 +5,21 @@ runs, all lanes are active and no index has wrapped, each run uses one vector ac
 cases go through `irregular`, with a buffer that holds the lanes' bytes in lane order.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from jitkit.devices.cpu.emit import I32, I64, VOID, Type, Value, constant
 from jitkit.devices.cpu.ptx import irregular, lanes, shapes
-from jitkit.devices.cpu.ptx.syntax import WARP
+from jitkit.devices.cpu.ptx.runs import FEW, Pattern, Run, transposed
+from jitkit.devices.cpu.ptx.syntax import ALL_LANES, WARP
 from jitkit.devices.cpu.ptx.values import WarpValue, flat_value
 from jitkit.devices.cpu.ptx.warp import Warp, invariant_load, unlikely
 from jitkit.model import cpu_abi
 
 _CACHE_LINE = 64
 _FURTHEST_PREFETCH = 512
-_MOST_RUNS = 8
 # A vector load may span a gap of this many elements that no lane needs.
 _LONGEST_GAP = 3
-
-
-class Run(NamedTuple):
-    """A run of consecutive elements. `start` counts from the address of a group's first lane."""
-
-    group: int
-    start: int
-    length: int
-    positions: list[int | None]
-    """For each component of each lane, its position in the run, or None if it is in another run."""
 
 
 class Access:
@@ -56,16 +46,19 @@ class Access:
     def load(self) -> Sequence[Value | WarpValue]:
         if not shapes.flatten(self._address.shape).is_varying:
             return self._load_flat()
-        runs, total = self._runs(_LONGEST_GAP), WARP * self._count
-        packed = self._fn.variable(self._element.times(total))
-        if runs is None:
-            self._load_irregular(packed)
-        else:
-            fast, slow = self._load_runs, self._load_irregular
-            self._either(lambda: fast(runs, packed), lambda: slow(packed), self._has_margin)
-        values = self._fn.load(self._element.times(total), packed)
-        picks = (range(index, total, self._count) for index in range(self._count))
-        return [lanes.shuffle(self._fn, [values], pick) for pick in picks]
+        fn, type = self._fn, self._element.times(WARP)
+        pattern, runs = self._runs(ALL_LANES, _LONGEST_GAP)
+        if pattern is None:
+            return self._load_irregular()
+        results = [fn.variable(type) for _ in range(self._count)]
+
+        def keep(components: list[Value]) -> None:
+            for component, result in zip(components, results, strict=True):
+                fn.store(component, result)
+
+        fast, slow = partial(self._load_runs, pattern, runs), self._load_irregular
+        self._either(lambda: keep(fast()), lambda: keep(slow()), self._has_margin)
+        return [fn.load(type, result) for result in results]
 
     def store(self, values: Sequence[WarpValue]) -> None:
         fn = self._fn
@@ -73,14 +66,17 @@ class Access:
             self._store_uniform(values)
             return
         vectors = [fn.cast("bitcast", value.vector(fn), self._element) for value in values]
-        packed = self._interleave(vectors)
-        runs = self._runs(0)
-        if runs is None:
-            self._store_irregular(packed)
-        else:
-            fast, slow = self._store_runs, self._store_irregular
-            can_blend = self._has_margin and sum(run.length for run in runs) == packed.type.lanes
-            self._either(lambda: fast(runs, packed), lambda: slow(packed), can_blend)
+        joined, slow = lanes.concatenate(fn, vectors), self._store_irregular
+        # Only this thread uses shared memory, so it can write back what lies in a gap.
+        gap = _LONGEST_GAP if self._space == "shared" else 0
+        pattern, runs = self._runs(self._warp.symbols.threads.originals, gap)
+        if pattern is None:
+            slow(joined)
+            return
+        can_blend = self._has_margin and len(runs) <= FEW and not pattern.has_repeats
+        self._either(
+            partial(self._store_runs, pattern, runs, joined), partial(slow, joined), can_blend
+        )
 
     def pointers(self) -> Value:
         """Returns a vector of host pointers, or a single pointer if the address is uniform."""
@@ -154,25 +150,22 @@ class Access:
             scalar = value.first_active(fn, self._warp.mask)
             fn.store(scalar, fn.offset(pointer, index, self._element))
 
-    def _runs(self, gap: int) -> list[Run] | None:
-        shape = self._address.shape
-        if shape.is_varying or any(offset % self._size for offset in shape.offsets):
-            return None
-        wanted = [
-            (lane * shape.groups // WARP, offset // self._size + component)
-            for lane, offset in enumerate(shape.offsets)
-            for component in range(self._count)
-        ]
-        spans = list(_spans(sorted(set(wanted)), gap))
-        if len(spans) > _MOST_RUNS:
-            return None
-        return [
-            Run(group, first, last - first + 1, [
-                at - first if owner == group and first <= at <= last else None
-                for owner, at in wanted
-            ])
-            for group, first, last in spans
-        ]  # fmt: skip
+    def _runs(self, wanted: int, gap: int) -> tuple[Pattern | None, list[Run]]:
+        """Returns the `wanted` lanes' pattern with its runs, or None if they are of no use."""
+        shape, mask = self._address.shape, wanted & self._expected_mask
+        if shape.is_varying or not mask or any(offset % self._size for offset in shape.offsets):
+            return None, []
+        pattern = Pattern(shape, self._size, self._count, mask)
+        runs = pattern.runs(gap)
+        return (pattern, runs) if len(runs) <= FEW or self._warp.is_hot else (None, [])
+
+    @property
+    def _expected_mask(self) -> int:
+        return self._warp.known_mask or ALL_LANES
+
+    @property
+    def _piece(self) -> int:
+        return max(self._warp.machine.vector_bytes // self._size, 2)
 
     @property
     def _has_margin(self) -> bool:
@@ -186,20 +179,24 @@ class Access:
         return self._space == "shared" and is_near
 
     def _either(self, fast: Callable[[], None], slow: Callable[[], None], any_mask: bool) -> None:
-        """Emits `fast` for a full warp with no wrapped index, and `slow` for the other cases.
+        """Emits `fast` for the expected lanes with no wrapped index, and `slow` otherwise.
 
-        `any_mask` says that `fast` can handle a partial warp too.
+        `any_mask` says that `fast` can handle any lanes.
         """
         fn, warp, address = self._fn, self._warp, self._address
         # Shared addresses are truncated to 32 bits, so a wrapped index makes no difference to them.
-        if (any_mask or warp.is_full) and (address.shape.wrap is None or self._space == "shared"):
+        may_wrap = address.shape.wrap and self._space != "shared"
+        if (any_mask or warp.known_mask) and not may_wrap:
             fast()
             return
-        is_regular = fn.binary("and", address.follows_offsets(fn), fn.compare("eq", warp.mask, -1))
+        expected = constant(I32, self._expected_mask)
+        is_regular = fn.binary(
+            "and", address.follows_offsets(fn), fn.compare("eq", warp.mask, expected)
+        )
         labels, after = [fn.fresh("irregular"), fn.fresh("regular")], fn.fresh("accessed")
         fn.branch(unlikely(fn, fn.binary("xor", is_regular, True)), *labels)
         mask = warp.mask
-        for label, path, path_mask in zip(labels, (slow, fast), (mask, lanes.FULL), strict=True):
+        for label, path, path_mask in zip(labels, (slow, fast), (mask, expected), strict=True):
             fn.start(label)
             warp.mask = path_mask
             path()
@@ -208,7 +205,7 @@ class Access:
         fn.start(after)
 
     def _run_pointers(self, runs: list[Run]) -> list[Value]:
-        groups = self._group_pointers(self._address, guarded=self._space == "shared")
+        groups = self._group_pointers(self._address, guarded=not self._warp.known_mask)
         pointers = [self._fn.offset(groups[run.group], run.start, self._element) for run in runs]
         if self._space == "global" and not self._warp.in_loop:
             for run, pointer in zip(runs, pointers, strict=True):
@@ -223,30 +220,27 @@ class Access:
             ahead = self._fn.offset(pointer, offset)
             self._fn.call(VOID, "llvm.prefetch.p0", ahead, read, keep, data)
 
-    def _load_runs(self, runs: list[Run], packed: Value) -> None:
-        fn, total = self._fn, WARP * self._count
-        result, *others = (
-            lanes.shuffle(fn, [fn.load(self._element.times(run.length), pointer)], run.positions)
-            for run, pointer in zip(runs, self._run_pointers(runs), strict=True)
-        )
-        for run, placed in zip(runs[1:], others, strict=True):
-            blend = [index + total * (at is not None) for index, at in enumerate(run.positions)]
-            result = lanes.shuffle(fn, [result, placed], blend)
-        fn.store(result, packed)
+    def _load_runs(self, pattern: Pattern, runs: list[Run]) -> list[Value]:
+        if self._has_margin:
+            runs = [run.rounded_up() if run.length < 4 * self._piece else run for run in runs]
+        runs = [piece for run in runs for piece in run.in_pieces(self._piece)]
+        pairs = zip(runs, self._run_pointers(runs), strict=True)
+        loaded = [self._fn.load(self._element.times(run.length), pointer) for run, pointer in pairs]
+        return pattern.to_lanes(self._fn, runs, loaded, self._piece)
 
-    def _store_runs(self, runs: list[Run], packed: Value) -> None:
+    def _store_runs(self, pattern: Pattern, runs: list[Run], joined: Value) -> None:
         fn, warp = self._fn, self._warp
+        runs = [piece for run in runs for piece in run.in_pieces(self._piece)]
         for run, pointer in zip(runs, self._run_pointers(runs), strict=True):
-            writers = {at: index for index, at in enumerate(run.positions)}
-            sources = [writers[at] for at in range(run.length)]
-            values = lanes.shuffle(fn, [packed], sources)
-            if not warp.is_full:
-                owners = [index // self._count for index in sources]
-                active = lanes.flags_of(fn, warp.mask, owners)
+            sources = [pattern.writers.get(place) for place in run.places]
+            values = lanes.shuffle(fn, [joined], sources)
+            if None in sources or not warp.known_mask:
+                owners = [None if index is None else index % WARP for index in sources]
                 # Without volatile, LLVM turns this into a masked store, which is very slow on some
                 # processors.
-                old = fn.value(values.type, f"load volatile {values.type}, {pointer}, align 1")
-                values = fn.select(active, values, old)
+                kind = "load" if warp.known_mask else "load volatile"
+                old = fn.value(values.type, f"{kind} {values.type}, {pointer}, align 1")
+                values = fn.select(lanes.flags_of(fn, warp.mask, owners), values, old)
             self._store_in_order(values, pointer)
 
     def _store_in_order(self, values: Value, pointer: Value) -> None:
@@ -263,11 +257,6 @@ class Access:
             part = lanes.shuffle(fn, [values], range(start, start + piece))
             fn.do(f"store volatile {part}, {fn.offset(pointer, start, self._element)}, align 1")
 
-    def _interleave(self, vectors: list[Value]) -> Value:
-        order = [WARP * index + lane for lane in range(WARP) for index in range(self._count)]
-        joined = lanes.concatenate(self._fn, vectors)
-        return lanes.shuffle(self._fn, [joined], order) if self._count > 1 else joined
-
     def _move(self, *, stores: bool) -> None:
         warp, address = self._warp, self._address
         base = constant(I64, 0)
@@ -279,22 +268,12 @@ class Access:
     def _buffer(self) -> Value:
         return self._warp.scratch(WARP * self._width)
 
-    def _load_irregular(self, packed: Value) -> None:
+    def _load_irregular(self) -> list[Value]:
         self._move(stores=False)
-        self._fn.store(self._fn.load(self._element.times(WARP * self._count), self._buffer), packed)
+        packed = self._fn.load(self._element.times(WARP * self._count), self._buffer)
+        return transposed(self._fn, packed, self._count, self._piece)
 
-    def _store_irregular(self, packed: Value) -> None:
-        self._fn.store(packed, self._buffer)
+    def _store_irregular(self, joined: Value) -> None:
+        order = [WARP * index + lane for lane in range(WARP) for index in range(self._count)]
+        self._fn.store(lanes.shuffle(self._fn, [joined], order), self._buffer)
         self._move(stores=True)
-
-
-def _spans(wanted: list[tuple[int, int]], gap: int) -> Iterator[tuple[int, int, int]]:
-    """Merges sorted (group, element) pairs into (group, first, last)."""
-    group, first = wanted[0]
-    last = first
-    for owner, at in wanted:
-        if owner != group or at > last + gap + 1:
-            yield group, first, last
-            group, first = owner, at
-        last = at
-    yield group, first, last

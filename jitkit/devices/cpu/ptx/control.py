@@ -3,11 +3,14 @@
 Each block has a mask of the lanes that are waiting to run it, and is skipped if that mask is empty.
 """
 
+from functools import partial, reduce
+
 from jitkit.devices.cpu.emit import I32, Function, Value, constant
 from jitkit.devices.cpu.ptx import lanes, waits
 from jitkit.devices.cpu.ptx.divergence import Plan
 from jitkit.devices.cpu.ptx.flow import Block
 from jitkit.devices.cpu.ptx.instructions import lower_instruction
+from jitkit.devices.cpu.ptx.known_masks import known_masks
 from jitkit.devices.cpu.ptx.registers import Registers
 from jitkit.devices.cpu.ptx.rules import functions, table
 from jitkit.devices.cpu.ptx.suspension import Suspension
@@ -29,6 +32,7 @@ class Control:
         loops = (latch.loop for latch in plan.blocks if latch not in self.suspension.yields)
         self._looping = {block for loop in loops for block in loop}
         self._hot = _hot_blocks(plan)
+        self._masks = known_masks(plan)
 
     def lower(self) -> None:
         fn, first = self._fn, self._plan.blocks[0]
@@ -45,7 +49,8 @@ class Control:
             if block in self._hot:
                 self._run_if_regular(block)
             self._registers.start_block(block.live_out, self._plan.contested(block))
-            self._run(block)
+            self._run_instructions(block)
+            self._leave(block)
 
     def _arrive(self, block: Block) -> None:
         fn, warp, facts = self._fn, self._warp, self._plan.facts[block]
@@ -60,6 +65,8 @@ class Control:
             fn.start(skip)
             self._go(facts.waiting, [])
             fn.start(run)
+        if mask := self._masks.get(block):
+            warp.mask = constant(I32, mask)
         if facts.suspends and block.starts_with(waits.is_collective):
             self._suspend_unless_full(block)
         elif facts.suspends:
@@ -104,26 +111,46 @@ class Control:
         fn, warp, mask = self._fn, self._warp, self._warp.mask
         reads = dict.fromkeys(register for item in block.instructions for register in item.reads)
         indices = [r for r in reads if r in block.live_in and self._plan.shape_of(r).wrap]
-        if warp.is_full and not indices:
+        if warp.known_mask and not (warp.is_full and indices):
             return
-        self._registers.start_block(block.live_out, self._plan.contested(block))
-        is_regular = fn.compare("eq", mask, lanes.FULL)
-        for index in indices:
-            is_regular = fn.binary("and", is_regular, self._registers.assume_unwrapped(index))
         regular, other = fn.fresh("regular"), fn.fresh("other")
-        fn.branch(unlikely(fn, fn.binary("xor", is_regular, True)), other, regular)
+
+        def start() -> Value:
+            self._registers.start_block(block.live_out, self._plan.contested(block))
+            tests = [self._registers.assume_unwrapped(index) for index in indices]
+            return reduce(partial(fn.binary, "and"), tests, fn.compare("eq", warp.mask, lanes.FULL))
+
+        fn.branch(unlikely(fn, fn.binary("xor", start(), True)), other, regular)
         fn.start(regular)
         warp.mask = lanes.FULL
-        self._run(block)
+        start()
+        self._run_instructions(block)
+        latch = self._latches.get(block)
+        if latch and latch.loop == [block] and block.condition and not self._plan.diverges(block):
+            # The copy is a loop of its own, so that LLVM can see that its indices stay unwrapped.
+            condition = self._registers.read(block.condition).parts[0]
+            repeats = fn.binary("xor", condition, block.targets[0] is not latch)
+            again = fn.binary("and", repeats, latch not in self.suspension.points)
+            leaving = fn.fresh("leaving")
+            with fn.when(again):
+                return_if_stopped(fn, warp.context.launch)
+                tests = [self._registers.peek(index).follows_offsets(fn) for index in indices]
+                fn.branch(reduce(partial(fn.binary, "and"), tests, again), regular, leaving)
+                fn.start(leaving)
+        self._leave(block)
         warp.mask = mask
         fn.start(other)
 
-    def _run(self, block: Block) -> None:
-        fn, warp, plan = self._fn, self._warp, self._plan
+    def _run_instructions(self, block: Block) -> None:
+        warp, plan = self._warp, self._plan
         warp.in_loop = block in self._looping
+        warp.is_hot = (warp.in_loop or plan.body.is_fused) and not warp.symbols.is_quick
         warp.synced_by_scheduler = plan.merges(block)
         for instruction in block.instructions:
             lower_instruction(warp, self._registers, instruction)
+
+    def _leave(self, block: Block) -> None:
+        fn, warp, plan = self._fn, self._warp, self._plan
         if block.loop and warp.symbols.block and not self._always_suspends(block):
             return_if_stopped(fn, warp.context.launch)
         others = plan.facts[block].others

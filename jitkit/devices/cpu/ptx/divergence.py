@@ -172,6 +172,8 @@ class Plan:
         self._changed |= before != (len(facts.waiting), facts.incomplete, facts.may_be_empty)
 
     def _find_overtaking(self) -> None:
+        if self.body.is_fused:
+            return
         ahead = _waits_ahead(self.blocks)
         starts: list[Block] = []
         for block, facts in self.facts.items():

@@ -22,6 +22,7 @@ from jitkit.devices.cpu.ptx.warp import (
     launch_field,
     return_if_stopped,
     stack_floor,
+    unlikely,
 )
 from jitkit.model import cpu_abi
 
@@ -38,6 +39,14 @@ class _Resident(NamedTuple):
     frames: Value
 
 
+class Fused(NamedTuple):
+    """A version of the kernel that runs several warps to their end, from `fusion`."""
+
+    function: Function
+    warps: int
+    may_decline: bool
+
+
 class Entry:
     def __init__(
         self,
@@ -45,9 +54,10 @@ class Entry:
         kernel: Function,
         frame: Frame,
         suspension: Suspension,
+        fused: Fused | None,
         debugged: bool,
     ) -> None:
-        self._is_debugged = debugged
+        self._fused, self._is_debugged = fused, debugged
         self._symbols, self._kernel, self._suspension = symbols, kernel, suspension
         self._frame_size = frame.size
         self._batch = self._batch_size()
@@ -120,11 +130,28 @@ class Entry:
             checks.runtime.call(self._fn, "block", self._launch, *block.context.block)
         if self._suspension.needs_scheduler:
             self._run_scheduled(block)
-        elif self._suspension.points:
-            self._run_in_rounds(lambda: nullcontext(block))
+        elif self._fused:
+            self._run_fused(block, self._fused)
         else:
-            with self._each_warp() as warp:
-                self._run(block, warp, self._lanes_of(warp), constant(I32, START))
+            self._run_warps(block, constant(I32, 0), self._symbols.warps)
+
+    def _run_warps(self, block: _Resident, first: Value, count: int) -> None:
+        """Runs some of a block's warps. If it has barriers, those are all of them."""
+        if self._suspension.points:
+            self._run_in_rounds(lambda: nullcontext(block))
+            return
+        with self._fn.loop(first, self._fn.binary("add", first, count)) as warp:
+            self._run(block, warp, self._lanes_of(warp), constant(I32, START))
+
+    def _run_fused(self, block: _Resident, fused: Fused) -> None:
+        fn, point = self._fn, self._fn.offset(block.frames, Frame.POINT_OFFSET)
+        with fn.loop(constant(I32, 0), self._symbols.warps // fused.warps) as number:
+            fn.store(constant(I32, FINISHED), point)
+            context, frames = block.context._replace(warp=number), [block.frames] * 2
+            fn.call(VOID, fused.function.name, *context, lanes.FULL, *frames, constant(I32, START))
+            if fused.may_decline:
+                with fn.when(unlikely(fn, fn.compare("ne", fn.load(I32, point), FINISHED))):
+                    self._run_warps(block, fn.binary("mul", number, fused.warps), fused.warps)
 
     def _resident(self, index: Value, coordinates: list[Value]) -> _Resident:
         fn, symbols = self._fn, self._symbols

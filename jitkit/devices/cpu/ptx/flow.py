@@ -63,7 +63,11 @@ class Block:
 
 
 def build(statements: list[Statement], results: list[Register]) -> list[Block]:
-    entry = _Splitter().split(statements)
+    return arrange(_Splitter().split(statements), results)
+
+
+def arrange(entry: Block, results: list[Register]) -> list[Block]:
+    """Orders a graph that has no latches yet. Its blocks' indices give the source order."""
     for block in reachable([entry]):
         block.targets = [_skip_empty(target) for target in block.targets]
     blocks = _arrange(reachable([entry]), {entry})

@@ -7,19 +7,37 @@ kernels rely on it. Here the two differ, so each 64-bit address is converted if 
 
 from collections.abc import Iterator
 
-from jitkit.devices.cpu.ptx.syntax import Address, Instruction, Register, Statement
+from jitkit.devices.cpu.ptx.syntax import Address, Instruction, Register, Statement, Variable
 
 
 def convert_generic_operands(statements: list[Statement]) -> list[Statement]:
     result: list[Statement] = []
+    offsets = _shared_addresses([item for item in statements if isinstance(item, Instruction)])
     for item in statements:
         if isinstance(item, Instruction) and {*item.opcode.spaces} - {"global"}:
-            result += _conversions(item)
+            result += _conversions(item, offsets)
         result.append(item)
     return result
 
 
-def _conversions(item: Instruction) -> Iterator[Instruction]:
+def _shared_addresses(instructions: list[Instruction]) -> set[Register]:
+    """Returns the registers that are only ever a shared variable's address plus some offset."""
+    sums = [item for item in instructions if item.opcode.name in ("mov", "add")]
+    found: set[Register] = set()
+
+    def is_derived(item: Instruction) -> bool:
+        return item.opcode.name in ("mov", "add") and any(
+            x in found or (isinstance(x, Variable) and x.space == "shared") for x in item.inputs
+        )
+
+    for item in sums:
+        found.update(item.writes if is_derived(item) else ())
+    while others := {r for x in instructions for r in x.writes if r in found and not is_derived(x)}:
+        found -= others
+    return found
+
+
+def _conversions(item: Instruction, offsets: set[Register]) -> Iterator[Instruction]:
     # The spaces name the addresses in order. One more address is that of a copy's mbarrier.
     spaces = iter(item.opcode.spaces)
     for index, operand in enumerate(
@@ -27,8 +45,9 @@ def _conversions(item: Instruction) -> Iterator[Instruction]:
     ):
         if not isinstance(operand, Address) or next(spaces, "shared") == "global":
             continue
-        if isinstance(operand.base, Register) and operand.base.bits == 64:
+        base = operand.base
+        if isinstance(base, Register) and base.bits == 64 and base not in offsets:
             converted = Register("%shared", 64)
-            conversion = item.derive("cvta.to.shared.if_generic.u64", [converted], [operand.base])
+            conversion = item.derive("cvta.to.shared.if_generic.u64", [converted], [base])
             conversion.guard, item.inputs[index] = None, Address(converted, operand.offset)
             yield conversion

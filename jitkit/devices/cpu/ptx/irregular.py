@@ -21,7 +21,7 @@ def move(
 
     fn, arguments, done = warp.fn, [base, buffer, warp.mask], warp.fn.fresh("moved")
     # With padded rows no warp is ever full, so this case is common enough to emit inline.
-    if warp.symbols.threads.is_padded:
+    if warp.symbols.threads.has_idle_padding:
         _Mover(fn, arguments, offsets, width, stores).try_rows(done)
     key = offsets.shape.geometry, offsets.bits, width, stores
     warp.call_subroutine(key, define, *arguments, *offsets.fields)

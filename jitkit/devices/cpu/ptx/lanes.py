@@ -57,12 +57,12 @@ def to_flags(fn: Function, mask: Value) -> Value:
     return fn.value(type, f"bitcast {mask} to {type}")
 
 
-def flags_of(fn: Function, mask: Value, chosen: Sequence[int]) -> Value:
-    """Returns the mask's flags for the chosen lanes.
+def flags_of(fn: Function, mask: Value, chosen: Sequence[int | None]) -> Value:
+    """Returns the mask's flags for the chosen lanes. None gives false.
 
     Shuffling a vector of all the flags instead would make LLVM extract them one by one.
     """
-    bits = vector(I32, [1 << lane for lane in chosen])
+    bits = vector(I32, [0 if lane is None else 1 << lane for lane in chosen])
     return fn.compare("ne", fn.binary("and", fn.splat(mask, len(chosen)), bits), 0)
 
 

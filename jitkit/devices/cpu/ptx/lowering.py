@@ -7,25 +7,21 @@ from jitkit.devices.cpu import abi
 from jitkit.devices.cpu.checks import Request
 from jitkit.devices.cpu.emit import I32, I64, PTR, VOID, Function, Module, Type, Value, constant
 from jitkit.devices.cpu.machine import Machine
-from jitkit.devices.cpu.ptx import clusters, flow, lanes, threads
+from jitkit.devices.cpu.ptx import clusters, lanes, planning
 from jitkit.devices.cpu.ptx.calls import Counters, Preparer
 from jitkit.devices.cpu.ptx.control import Control
 from jitkit.devices.cpu.ptx.divergence import Plan
-from jitkit.devices.cpu.ptx.entry import Entry
-from jitkit.devices.cpu.ptx.exits import separate_exits
+from jitkit.devices.cpu.ptx.entry import Entry, Fused
 from jitkit.devices.cpu.ptx.parser import Unit
-from jitkit.devices.cpu.ptx.regrouping import regroup
 from jitkit.devices.cpu.ptx.rules import functions
-from jitkit.devices.cpu.ptx.suspension import needs_scheduler
+from jitkit.devices.cpu.ptx.suspension import Suspension
 from jitkit.devices.cpu.ptx.symbols import Symbols
-from jitkit.devices.cpu.ptx.syntax import Address, Body, Instruction
+from jitkit.devices.cpu.ptx.syntax import Address, Body
 from jitkit.devices.cpu.ptx.threads import Dimensions
 from jitkit.devices.cpu.ptx.warp import CONTEXT_TYPES, Context, Frame, Warp, stack_floor
 from jitkit.model.debugging import PTX_MARK
 
 _LONG = 600
-# For a routine with more statements than this, a second analysis would add seconds.
-_VERY_LONG = 4000
 _FOREIGN_CALL = (
     "on the CPU device a function that waits or exits can be called by pointer only from kernels "
     "whose source also takes its address. It was called from another"
@@ -43,27 +39,25 @@ def lower(
     counters: Counters | None = None,
     *,
     debugged: bool = False,
+    quick: bool = False,
 ) -> abi.Program:
     """Lowers the kernel named `entry` for one block size.
 
     The `.const` variable `constants[i]` is read from `launch->constants[i]`. If `checked` is given,
-    the sanitizer's checks are added.
+    the sanitizer's checks are added. With `quick`, the code is shorter and slower, but has the same
+    results and needs the same workspace.
     """
     ptx = ptx.replace(PTX_MARK, "") if debugged else ptx
-    # The profiler must see the warps that a GPU would have.
-    plan = _plan_kernel(Unit(ptx), entry, block, constants, checked, counters, may_pad=not counters)
+    plan = planning.plan_kernel(
+        Unit(ptx), entry, block, constants, checked, counters, debugged=debugged, quick=quick
+    )
     body, symbols, module = plan.body, plan.symbols, plan.symbols.module
-    kernel = module.function("kernel", VOID, [*CONTEXT_TYPES, I32, _UNALIASED, PTR, I32])
-    # Inlining a long kernel into the entry's loops would make LLVM's compile time quadratic.
-    kernel.attributes.append("noinline" if len(body.statements) > _LONG else "alwaysinline")
-    warp = Warp(kernel, symbols, machine)
-    slots, locals_, _ = warp.extra_params
-    frame = warp.frame = Frame(kernel, Value(PTR, slots.ref), locals_)
-    control = Control(warp, plan)
-    control.lower()
+    kernel, frame, suspension = _lower_kernel("kernel", plan, machine)
     _lower_callees(symbols, machine)
-    driver = Entry(symbols, kernel, frame, control.suspension, debugged)
-    driver.lower(by_rows=block[1] > 1 and _only_streams(plan))
+    may_fuse = not (quick or checked or counters or debugged or suspension.yields)
+    fused = _lower_fused(plan, machine) if may_fuse else None
+    driver = Entry(symbols, kernel, frame, suspension, fused, debugged)
+    driver.lower(by_rows=symbols.threads.order[0] == 0 and block[1] > 1 and _only_streams(plan))
     return abi.Program(
         str(module),
         driver.workspace_size,
@@ -108,37 +102,24 @@ class DeviceFunction:
         return results
 
 
-def _plan_kernel(
-    unit: Unit,
-    entry: str,
-    block: Dimensions,
-    constants: Sequence[str],
-    checked: Request | None,
-    counters: Counters | None = None,
-    *,
-    may_pad: bool,
-) -> Plan:
-    module, checks = Module(), None
-    if checked is not None:
-        from jitkit.devices.cpu.ptx.checking import KernelChecks
-
-        checks = KernelChecks(module, checked)
-    body = Preparer(unit, checks, counters).kernel(entry)
-    instructions = (item for item in body.statements if isinstance(item, Instruction))
-    layout = threads.padded(block, instructions) if may_pad else threads.dense(block)
-    plan = _plan(body, Symbols(unit, module, body, layout, constants, checks, counters))
-    if layout.is_padded and (needs_scheduler(plan) or (checks and not checks.can_track(layout))):
-        return _plan_kernel(unit, entry, block, constants, checked, may_pad=False)
-    return plan
+def _lower_kernel(name: str, plan: Plan, machine: Machine) -> tuple[Function, Frame, Suspension]:
+    fn = plan.symbols.module.function(name, VOID, [*CONTEXT_TYPES, I32, _UNALIASED, PTR, I32])
+    # Inlining a long kernel into the entry's loops would make LLVM's compile time quadratic.
+    length = sum(len(block.instructions) + 1 for block in plan.blocks)
+    fn.attributes.append("noinline" if length > _LONG else "alwaysinline")
+    warp = Warp(fn, plan.symbols, machine)
+    slots, locals_, _ = warp.extra_params
+    frame = warp.frame = Frame(fn, Value(PTR, slots.ref), locals_)
+    control = Control(warp, plan)
+    control.lower()
+    return fn, frame, control.suspension
 
 
-def _plan(body: Body, symbols: Symbols) -> Plan:
-    blocks = flow.build(body.statements, body.results)
-    if symbols.checks and body.is_kernel:
-        symbols.checks.mark_joins(blocks)
-    plan = Plan(body, blocks, symbols)
-    plan = plan if len(body.statements) > _VERY_LONG else separate_exits(plan)
-    return plan if symbols.counters else regroup(plan)  # Regrouping splits a warp's requests.
+def _lower_fused(plan: Plan, machine: Machine) -> Fused | None:
+    if (found := planning.plan_fused(plan)) is None:
+        return None
+    fused, cuts = found
+    return Fused(_lower_kernel("fused", fused, machine)[0], cuts.warps, bool(cuts.guards))
 
 
 def _only_streams(plan: Plan) -> bool:
@@ -158,7 +139,7 @@ def _lower_function(name: str, body: Body, symbols: Symbols, machine: Machine) -
     fn = symbols.module.function(symbols.link_name(name), VOID, [*CONTEXT_TYPES, I32, PTR, PTR])
     if name in symbols.functions:
         fn.attributes.append(f"prefix {constant(I64, symbols.calls.tag(name))}")
-    warp, plan = Warp(fn, symbols, machine), _plan(body, symbols)
+    warp, plan = Warp(fn, symbols, machine), planning.plan_function(body, symbols)
     if plan.kernel_only_instruction is None:
         Control(warp, plan).lower()
     elif symbols.block is None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from jitkit.devices.cpu.emit import I32, I64, PTR, Function, Value, constant, vector
 from jitkit.devices.cpu.ptx import clusters, lanes
 from jitkit.devices.cpu.ptx.symbols import Symbols
-from jitkit.devices.cpu.ptx.syntax import WARP, Name, Variable
+from jitkit.devices.cpu.ptx.syntax import WARP, Name, Table, Variable
 from jitkit.devices.cpu.ptx.threads import AXES
 from jitkit.devices.cpu.ptx.values import WarpValue
 from jitkit.devices.cpu.ptx.warp import Warp, invariant_load, launch_field
@@ -30,6 +30,19 @@ def evaluate(warp: Warp, operand: Name | Variable) -> WarpValue:
     return WarpValue(
         shape, [_named(warp, operand.text, constant(I32, lane)) for lane in shape.leaders]
     )
+
+
+def look_up(warp: Warp, table: Table) -> WarpValue:
+    """Returns the values of a table in this warp's lanes."""
+    fn, rows, shape = warp.fn, table.rows, warp.symbols.shape_of(table)
+    if len(rows) == 1:
+        return WarpValue(shape, [constant(I64, rows[0][0])])
+    entries = warp.symbols.table(tuple(row[at] for row in rows for at in shape.leaders), I64)
+    row = fn.offset(entries, fn.binary("mul", warp.context.warp, shape.groups), I64)
+    if shape.is_varying:
+        return WarpValue(shape, [invariant_load(fn, I64.times(WARP), row)])
+    places = (fn.offset(row, group, I64) for group in range(shape.groups))
+    return WarpValue(shape, [invariant_load(fn, I64, place) for place in places])
 
 
 def _variable(warp: Warp, variable: Variable) -> Value:

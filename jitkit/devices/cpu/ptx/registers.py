@@ -16,6 +16,7 @@ from jitkit.devices.cpu.ptx.syntax import (
     Not,
     Operand,
     Register,
+    Table,
     Variable,
 )
 from jitkit.devices.cpu.ptx.values import WarpValue, field_types, flat_value, varying_value
@@ -52,6 +53,8 @@ class Registers:
             )
         if isinstance(operand, Name | Variable):
             return names.evaluate(self._warp, operand)
+        if isinstance(operand, Table):
+            return names.look_up(self._warp, operand)
         base = self.read(operand.base) if isinstance(operand, Not | Address) else None
         if base and isinstance(operand, Not):
             base = base.converted(fn, shapes.flatten(base.shape))

@@ -6,6 +6,7 @@ group without offsets, an affine one is one group with them, and `row * n + colu
 is two groups. Every other register is varying, and is computed as a vector.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -151,9 +152,10 @@ def meet(a: Shape, b: Shape) -> Shape:
     return VARYING
 
 
-def of_table(warps: Sequence[Sequence[int]]) -> Shape:
+@functools.lru_cache(maxsize=1024)
+def of_table(warps: tuple[PerLane, ...]) -> Shape:
     """Returns the shape of a value that is listed for each lane of each warp."""
-    shape, *others = (Shape(1, relative(values, 1), EXACT, tuple(values)) for values in warps)
+    shape, *others = (Shape(1, relative(values, 1), EXACT, values) for values in warps)
     for other in others:
         shape = meet(shape, other)
     return shape

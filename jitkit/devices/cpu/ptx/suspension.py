@@ -31,7 +31,9 @@ class Suspension:
         blocks = [block for block in plan.blocks if plan.facts[block].suspends]
         self.points = {block: point for point, block in enumerate(blocks, START + 1)}
         self.needs_scheduler = needs_scheduler(plan)
-        self.yields = [] if self.needs_scheduler else _grid_stride_latches(plan)
+        self.yields = (
+            [] if self.needs_scheduler or plan.body.is_fused else _grid_stride_latches(plan)
+        )
         self.points |= {block: point for point, block in enumerate(self.yields, FIRST_YIELD)}
 
     def resume_or_continue(self) -> None:

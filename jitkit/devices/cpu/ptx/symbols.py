@@ -5,9 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from jitkit.devices.cpu.checks import Runtime
-from jitkit.devices.cpu.emit import I32, PTR, Function, Module, Value, constant
+from jitkit.devices.cpu.emit import I32, PTR, Function, Module, Type, Value, constant
 from jitkit.devices.cpu.ptx import shapes, syntax
 from jitkit.devices.cpu.ptx.calls import Counters, Instrumenter, Preparer
+from jitkit.devices.cpu.ptx.evaluation import Known, compact
 from jitkit.devices.cpu.ptx.flow import Block
 from jitkit.devices.cpu.ptx.parser import Unit
 from jitkit.devices.cpu.ptx.shapes import UNIFORM, VARYING, Shape
@@ -21,6 +22,7 @@ from jitkit.devices.cpu.ptx.syntax import (
     Instruction,
     Name,
     Operand,
+    Table,
     Variable,
     align_up,
     bits_of,
@@ -80,20 +82,23 @@ class Symbols:
         constants: Sequence[str] = (),
         checks: Sanitizer | None = None,
         counters: Counters | None = None,
+        is_quick: bool = False,
     ) -> None:
+        self.is_quick = is_quick
+        """Whether the time to compile matters more than the speed of the code."""
         self.checks, self.counters = checks, counters
         self.unit, self.module, self.constants = unit, module, constants
         self.block = threads.block if threads else None
         self.threads = threads or dense((WARP, 1, 1))
         self.warps = self.threads.warps
-        self.has_partial_warp = self.threads.total != self.warps * WARP
+        self.has_partial_warp = set(self.threads.masks) != {syntax.ALL_LANES}
         self.functions: dict[str, Body] = {}
         self.subroutines: dict[Hashable, str] = {}
         """The names of the out-of-line helper functions that rules have defined so far."""
         self._prefix = f"ptx{len(module.functions)}."
         self._preparer = Preparer(unit, checks, counters)
         self.calls = self._preparer.graph
-        self._tables: dict[tuple[int, ...], str] = {}
+        self._tables: dict[tuple[tuple[int, ...], Type], str] = {}
         self._variables: dict[Variable, None] = {}
         self._collect(_mentioned(root))
         self.params = Layout(root.kernel_params)
@@ -103,7 +108,13 @@ class Symbols:
         self.has_wgmma = "wgmma" in names
         self.reaches_peers = "mapa" in names
         """Whether the code makes addresses in the shared memory of the cluster's other blocks."""
-        self._thread_shapes = {f"%tid.{axis}": self.threads.shape(axis) for axis in AXES}
+        self._positions = {f"%tid.{axis}": self.threads.indices(axis) for axis in AXES}
+        self._positions["%laneid"] = tuple(range(WARP)) * self.warps
+        self._thread_shapes = {
+            name: self.shape_of(Table(values)) for name, values in self._positions.items()
+        }
+        self._positions["%warpid"] = tuple(lane // WARP for lane in range(self.warps * WARP))
+        self._positions = {name: compact(values) for name, values in self._positions.items()}
 
     def link_name(self, name: str) -> str:
         return self._prefix + name
@@ -111,6 +122,8 @@ class Symbols:
     def shape_of(self, operand: Operand) -> Shape:
         if isinstance(operand, Immediate) and isinstance(operand.value, int):
             return shapes.constant(operand.value)
+        if isinstance(operand, Table):
+            return shapes.of_table(tuple(operand.rows))
         if isinstance(operand, Variable) and operand.space == "shared":
             return shapes.constant(self._shared_offsets[operand.name, operand.size])
         if isinstance(operand, Variable) and operand.space == "local":
@@ -118,6 +131,17 @@ class Symbols:
             offsets = tuple(range(0, WARP * stride, stride))
             return Shape(1, offsets, min(operand.align, stride, 64).bit_length() - 1)
         return self._special_shape(operand.text) if isinstance(operand, Name) else UNIFORM
+
+    def known(self, operand: Operand) -> Known | None:
+        """Returns what a literal, a shared variable's address or a thread's position is in each
+        lane of the block. Any other operand gives None.
+        """
+        if isinstance(operand, Name) and operand.text in self._positions:
+            return self._positions[operand.text]
+        if isinstance(operand, Immediate) and operand.float_bits:
+            return None
+        number = self.shape_of(operand).constant
+        return None if number is None else (number,)
 
     @property
     def used_variables(self) -> list[Variable]:
@@ -139,13 +163,14 @@ class Symbols:
             self.module.globals[name] = f"{name} = internal {kind} {data}, align {align}"
         return Value(PTR, name)
 
-    def table(self, words: tuple[int, ...]) -> Value:
-        """Returns a pointer to a constant array of 32-bit words."""
-        if words not in self._tables:
-            name = self._tables[words] = f"@{self.link_name(f'table.{len(self._tables)}')}"
-            items = ", ".join(str(constant(I32, word)) for word in words)
-            self.module.globals[name] = f"{name} = private constant [{len(words)} x i32] [{items}]"
-        return Value(PTR, self._tables[words])
+    def table(self, values: tuple[int, ...], type: Type = I32) -> Value:
+        """Returns a pointer to a constant array of integers."""
+        if (values, type) not in self._tables:
+            name = self._tables[values, type] = f"@{self.link_name(f'table.{len(self._tables)}')}"
+            items = ", ".join(str(constant(type, value)) for value in values)
+            array = f"[{len(values)} x {type}] [{items}]"
+            self.module.globals[name] = f"{name} = private constant {array}"
+        return Value(PTR, self._tables[values, type])
 
     def _collect(self, operands: Iterable[Operand]) -> None:
         pending = list(operands)
@@ -181,8 +206,6 @@ class Symbols:
         }
 
     def _special_shape(self, name: str) -> Shape:
-        if name == "%laneid":
-            return shapes.of_table([range(WARP)])
         if name.startswith("%lanemask"):
             return VARYING
         if self.block and name.startswith("%ntid.") and name[-1] in AXES:

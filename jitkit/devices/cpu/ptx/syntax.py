@@ -68,6 +68,22 @@ class Immediate:
 
 
 @dataclass(frozen=True, slots=True)
+class Table:
+    """An integer that is known for every thread. PTX has no such operand, and only `mov` takes it.
+
+    There is one value for all threads, or one for each lane of each warp.
+    """
+
+    values: tuple[int, ...]
+
+    @property
+    def rows(self) -> list[tuple[int, ...]]:
+        """The values of each warp's lanes. If all warps have the same, there is one row."""
+        rows = [self.values[at : at + WARP] for at in range(0, len(self.values), WARP)]
+        return [rows[0] * (WARP // len(rows[0]))] if len(set(rows)) == 1 else rows
+
+
+@dataclass(frozen=True, slots=True)
 class Name:
     """A special register, a function, or the sink `_`."""
 
@@ -103,7 +119,7 @@ class AddressByte:
 
 
 Operand: TypeAlias = (
-    Register | Label | Variable | Immediate | Name | Not | Address | Generic | AddressByte
+    Register | Label | Variable | Immediate | Table | Name | Not | Address | Generic | AddressByte
 )
 
 CARRY = Register("%carry", 1)
@@ -204,6 +220,10 @@ class Body:
     """Whether calls have become branches, so that the control flow no longer shows where lanes
     reconverge.
     """
+    is_fused: bool = False
+    """Whether one warp stands for several, so that its collectives have nothing to do with each
+    other.
+    """
     directives: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
@@ -243,4 +263,6 @@ def describe(operand: Operand) -> str:
         return operand.name
     if isinstance(operand, Immediate):
         return str(operand.value)
+    if isinstance(operand, Table):
+        return "a table"
     return operand.text if isinstance(operand, Name) else describe(operand.base)

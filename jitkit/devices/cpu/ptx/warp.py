@@ -116,6 +116,8 @@ class Warp:
         self.frame: Frame | None = None
         self.in_loop = False
         """Whether the warp may run the current block again before any other warp runs."""
+        self.is_hot = False
+        """Whether the current block is worth longer code that runs faster."""
         self.synced_by_scheduler = False
         """Whether the current block's collective may have been suspended, so that it must read its
         operands from the scheduler's time slice.
@@ -126,6 +128,11 @@ class Warp:
     @property
     def is_full(self) -> bool:
         return self.mask == lanes.FULL
+
+    @property
+    def known_mask(self) -> int | None:
+        """The mask as a number, if it is known at compile time."""
+        return None if self.mask.ref.startswith("%") else int(self.mask.ref) % (1 << WARP)
 
     def scratch(self, size: int) -> Value:
         """Returns temporary memory, which is valid only within one instruction."""
@@ -164,9 +171,19 @@ class Warp:
         thread = self.fn.binary(
             "add", lane, lanes.spread(self.fn, first) if lane.type.lanes else first
         )
-        divisor, modulus = self.symbols.threads.axis(axis)
-        index = self.fn.binary("udiv", thread, divisor)
-        return self.fn.binary("urem", index, modulus) if modulus else index
+        fn, threads = self.fn, self.symbols.threads
+
+        def mirrored(index: Value, count: int) -> Value:
+            last = constant(index.type, count - 1)
+            return fn.intrinsic("umin", index, last) if threads.mirrors else index
+
+        if AXES.index(axis) == threads.order[0]:
+            column = thread if threads.is_one_row else fn.binary("urem", thread, threads.row)
+            return mirrored(column, threads.width)
+        divisor, modulus = threads.axis(axis)
+        row = mirrored(fn.binary("udiv", thread, threads.row), threads.rows)
+        index = fn.binary("udiv", row, divisor)
+        return fn.binary("urem", index, modulus) if modulus else index
 
     def fail(self, place: str, message: str, *values: Value) -> None:
         """Makes the launch fail, naming the first active lane's thread.

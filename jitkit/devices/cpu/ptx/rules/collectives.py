@@ -8,6 +8,7 @@ from jitkit.devices.cpu.ptx.rules.table import BITS, Op, Result, effect
 from jitkit.devices.cpu.ptx.shapes import EXACT, UNIFORM, VARYING, Shape, signed
 from jitkit.devices.cpu.ptx.syntax import WARP
 from jitkit.devices.cpu.ptx.values import WarpValue
+from jitkit.devices.cpu.ptx.warp import Frame
 from jitkit.model import cpu_abi
 
 
@@ -97,6 +98,14 @@ def _extrapolate(op: Op) -> Result:
     lane = lanes.resize(fn, lanes.first_lane(fn, op.warp.mask), op.bits)
     start = fn.binary("sub", op.first_active(0, op.type), fn.binary("mul", lane, op.compact(1)))
     return WarpValue(_linear([operand.shape for operand in op.operands]), [start])
+
+
+@effect("%decline")
+def _decline(op: Op) -> Result:
+    """A pseudo-instruction for `fusion`. It says that the warps have yet to start."""
+    assert op.warp.frame
+    op.fn.store(constant(I32, 0), op.fn.offset(op.warp.frame.pointer, Frame.POINT_OFFSET))
+    return None
 
 
 @effect("vote", "pred b32", "sync all any uni ballot", _like_members)

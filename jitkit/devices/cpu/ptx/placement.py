@@ -1,0 +1,75 @@
+"""Chooses which thread runs in which lane, for a kernel that cannot tell.
+
+If `threadIdx.x` walks down a column, each lane's address is in another row. With `threadIdx.y`
+along the lanes, the same accesses are contiguous.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+
+from jitkit.devices.cpu.ptx import runs, shapes, threads
+from jitkit.devices.cpu.ptx.divergence import Plan
+from jitkit.devices.cpu.ptx.syntax import (
+    ALL_LANES,
+    WARP,
+    Address,
+    Body,
+    Instruction,
+    Variable,
+    bits_of,
+)
+from jitkit.devices.cpu.ptx.threads import Dimensions, Threads
+
+# An access counts this many times as much for each loop around it.
+_ITERATIONS = 8
+_SCATTERED = 2 * WARP
+
+
+def choose(block: Dimensions, body: Body, plan_for: Callable[[Threads], Plan]) -> Plan:
+    """Returns the plan of the layout whose accesses cost least."""
+    instructions = [item for item in body.statements if isinstance(item, Instruction)]
+    if not all(map(_may_move, instructions)):
+        return plan_for(threads.padded(block, instructions))
+    plan = plan_for(threads.mirrored(block, (0, 1, 2)))
+    if _cost(plan, only_scattered=True):
+        orders = [order for order in ((1, 0, 2), (2, 0, 1)) if block[order[0]] > 1]
+        for other in (plan_for(threads.mirrored(block, order)) for order in orders):
+            plan = other if 4 * _cost(other) < 3 * _cost(plan) else plan
+    return plan
+
+
+def _may_move(item: Instruction) -> bool:
+    """Whether an instruction's effect is the same in any order of threads, and if a thread is run
+    by two lanes at once.
+    """
+    if threads.sees_warps(item) or item.opcode.name in ("atom", "red", "trap", "brkpt", "mbarrier"):
+        return False
+    if item.opcode.name == "cp" and item.opcode.has("bulk", "mbarrier"):
+        return False
+    # Such a variable's address may be stored, and differs from lane to lane.
+    bases = (x.base if isinstance(x, Address) else x for x in item.inputs)
+    return not any(
+        isinstance(x, Variable) and x.space == "local" and not x.is_interleaved for x in bases
+    )
+
+
+def _cost(plan: Plan, *, only_scattered: bool = False) -> int:
+    """Estimates the vector and scalar moves that all of a block's accesses take."""
+    depths = Counter(block for latch in plan.blocks for block in latch.loop)
+    total = 0
+    for block in plan.blocks:
+        for item in block.instructions:
+            moves = _moves(plan, item) if item.opcode.name in ("ld", "st") else 0
+            if moves > runs.FEW or not only_scattered:
+                total += moves * _ITERATIONS ** depths[block]
+    return total * plan.symbols.warps
+
+
+def _moves(plan: Plan, access: Instruction) -> int:
+    shape = plan.shape_of(access.inputs[0])
+    if shape.is_varying:
+        return _SCATTERED
+    if not shapes.flatten(shape).is_varying:
+        return shapes.flatten(shape).groups
+    size = bits_of(access.opcode.types[0]) // 8 * len(access.outputs or access.inputs[1:])
+    return len(runs.Pattern(shape, size, 1, ALL_LANES).runs(0))
