@@ -7,20 +7,10 @@ they declare only what a C++ compiler can read.
 import re
 from collections.abc import Iterator
 
-from jitkit.languages.cuda import toolkit
+from jitkit.languages.cuda import header_kinds, toolkit
 
-_FOR_DEVICE = re.compile(
-    r"cub/.*|thrust/(?!complex\.h|pair\.h|tuple\.h).*|cooperative_groups.*|mma\.h"
-    r"|cuda_(?:pipeline|awbarrier).*|cuda/(?:ptx|barrier|pipeline|annotated_ptr)"
-    r"|sm_\d+.*|device_(?:atomic_|double_)?functions\.h|math_functions\.h"
-)
 _FOR_BOTH = re.compile(r"[^/]+|(?:cuda|cuda/std|thrust|nv)/[^/]+")
 _INTERNAL = re.compile(r"/(?:__\w+|detail|details|specializations|dispatch|agent)/")
-# Sources often include these and use nothing of them. Their wheels need not be installed.
-_OPTIONAL = (
-    "cublas.h cublas_v2.h cublasLt.h cublas_api.h cudnn.h cufft.h curand.h curand_kernel.h "
-    "cusolverDn.h cusparse.h nccl.h"
-)
 # The runtime has these two calls, but their header is in a wheel of its own.
 _PROFILER = 'extern "C" cudaError_t cudaProfilerStart(), cudaProfilerStop();\n'
 _CLAIMS = ("__CUDACC__", "__NVCC__", "__global__", "__device__", "__host__")
@@ -28,13 +18,13 @@ _CLAIMS = ("__CUDACC__", "__NVCC__", "__global__", "__device__", "__host__")
 
 def texts() -> Iterator[tuple[str, str]]:
     """Each header's name and content."""
-    names = set(_OPTIONAL.split())
+    names = set(header_kinds.OPTIONAL)
     for folder in toolkit.find().include_dirs:
         files = (path for path in folder.rglob("*") if path.is_file())
         names.update(str(path.relative_to(folder)) for path in files)
     yield "cuda_profiler_api.h", _PROFILER
     for name in names - {"cuda_profiler_api.h"}:
-        if _FOR_DEVICE.fullmatch(name):
+        if re.fullmatch(header_kinds.NOT_FOR_HOST, name):
             yield from [] if _INTERNAL.search(name) else [(name, "")]
         elif _FOR_BOTH.fullmatch(name):
             yield name, _without_claims(name)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from jitkit.languages.cuda import headers, toolkit
+from jitkit.languages.cuda import header_kinds, headers, toolkit
 
 _INCLUDE = re.compile(r'#[ \t]*include[ \t]*([<"])([^>"\n]+)')
 
@@ -20,8 +20,8 @@ stddef stdio stdlib string tgmath time uchar wchar wctype"""
 # nvcc includes these itself, so `nvcc.h` or NVRTC has what they declare.
 _ALREADY_INCLUDED = """initializer_list limits new type_traits utility version builtin_types.h
 common_functions.h cuda_device_runtime_api.h cuda_runtime.h cuda_runtime_api.h
-device_atomic_functions.h device_functions.h device_launch_parameters.h device_types.h
-driver_functions.h driver_types.h host_defines.h math_functions.h vector_functions.h"""
+device_launch_parameters.h device_types.h driver_functions.h driver_types.h host_defines.h
+vector_functions.h"""
 
 _INTEGERS = (
     "#pragma once\n"
@@ -63,7 +63,7 @@ _GROUPS = """#include <jitkit/wanted/groups>
 _FIXED = {
     **dict.fromkeys(_CPP_HEADERS.split(), _STANDARD),
     **{name: "" for each in _C_HEADERS.split() for name in (f"{each}.h", f"c{each}")},
-    **dict.fromkeys(_ALREADY_INCLUDED.split(), ""),
+    **dict.fromkeys((*_ALREADY_INCLUDED.split(), *header_kinds.BUILT_IN), ""),
     **dict.fromkeys(("algorithm", "numeric", "numbers", "bit"), _ALGORITHM),
     **dict.fromkeys(("cstdint", "inttypes.h", "cinttypes"), "#include <stdint.h>\n"),
     "stdint.h": _INTEGERS,
@@ -83,11 +83,9 @@ _FIXED = {
 }
 
 _PATTERNS = {
-    r"cub/(?:cub\.cuh|device/.*|grid/.*|util_allocator\.cuh)": _CUB,
-    r"thrust/(?!(?:complex|functional|pair|tuple|swap|limits|version)\.h|detail/|iterator/).*": (
-        _THRUST
-    ),
-    r"(?:cu(?:blas|dnn|fft|solver|sparse|tensor|file)|nccl|npp|nvjpeg)\w*\.h": _HOST_LIBRARY,
+    header_kinds.OF_CUB_ALGORITHMS: _CUB,
+    header_kinds.OF_THRUST_ALGORITHMS: _THRUST,
+    header_kinds.OF_HOST_LIBRARY: _HOST_LIBRARY,
     r"(?:curand|nvrtc|nvml|nvJitLink|cupti\w*|cudaProfiler|cuda_profiler_api|cuda_occupancy)\.h"
     r"|cuda(?:_\w+_interop|E?GL|VDPAU)\.h|nvToolsExt\w*\.h|nvtx3/.*": "",
     r"(?:pybind11|nanobind|numpy|opencv2|boost|gtest|GL|experimental)/.*|Python\.h": _ALGORITHM,
