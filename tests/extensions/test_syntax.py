@@ -88,7 +88,7 @@ def test_edits_keep_every_line_in_place_and_libraries_are_not_read():
 
 
 def test_what_is_reached():
-    tokens = Tokens("struct A { int f(); }; int n; int A::f() { return n; } int other; A g();")
+    tokens = Tokens("int n; int f() { return n; } struct A { int m = f(); }; int other; A g();")
     reached = reachable(parse(tokens), ["g"], lambda each: tokens.names(each.span))
     assert sorted(name for each in reached for name in each.names) == ["A", "f", "g", "n"]
 

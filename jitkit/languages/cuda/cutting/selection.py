@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from jitkit.languages.cuda.cutting.files import File, Identity
-from jitkit.languages.cuda.syntax.declarations import Declaration, Kind
+from jitkit.languages.cuda.syntax.declarations import Declaration, Kind, Walk
 from jitkit.languages.cuda.syntax.tokens import Span
 
 _ON_DEVICE = {"device", "constexpr", "consteval"}
@@ -32,22 +32,21 @@ class Selection:
     ) -> None:
         self.file, self.rules, self._words = file, rules, file.tokens.words
         self.kept = set[Declaration]()
-        self.names = set[str]()
+        self._walk = Walk()
+        self.names = self._walk.names
         """Every name that the kept code mentions."""
-        self._by_name = defaultdict[str, list[Declaration]](list)
-        self._reached: list[Declaration] = list(kernels)
-        self._blocked = defaultdict[str, list[Declaration]](list)
+        for each in kernels:
+            self._walk.reach(each)
         self._classes = defaultdict[str, list[Declaration]](list)
         for each in file.declarations:
             for name in each.names if each.kind == Kind.CLASS else ():
                 self._classes[name].append(each)
         for each in file.declarations:
             self._offer(each)
-        self._mention(names)
-        while self._reached:
-            each = self._reached.pop()
+        self._walk.mention(names)
+        for each in self._walk:
             if missing := self._conditions(each) - self.names:
-                self._blocked[min(missing)].append(each)
+                self._walk.reach_by(min(missing), each)
             elif each not in self.kept:
                 self._keep(each)
 
@@ -118,11 +117,13 @@ class Selection:
         if each.kind in (Kind.FUNCTION, Kind.VARIABLE) and not self.is_for_device(each):
             return
         if each.kind == Kind.ASSERTION:
-            self._reached += [each] * (self.rules.whole_file and not self.file.is_of_torch(each))
+            if self.rules.whole_file and not self.file.is_of_torch(each):
+                self._walk.reach(each)
         elif each.kind == Kind.USING and not each.names:
-            self._reached += [each] * self._names_a_namespace(each)
+            if self._names_a_namespace(each):
+                self._walk.reach(each)
         elif self.rules.whole_file and "constant" in each.qualifiers:
-            self._reached.append(each)
+            self._walk.reach(each)
         else:
             # Only a class or a specialisation of ours can lead a library back to our code.
             is_hook = self.file.is_specialisation(each) or bool(self._classes_taken(each))
@@ -135,11 +136,10 @@ class Selection:
 
     def _await(self, each: Declaration, is_hook: bool) -> None:
         for name in each.names:
-            is_implicit = name in _IMPLICIT or (is_hook and name in self.file.library_names)
-            if name in self.names or is_implicit:
-                self._reached.append(each)
+            if name in _IMPLICIT or (is_hook and name in self.file.library_names):
+                self._walk.reach(each)
             else:
-                self._by_name[name].append(each)
+                self._walk.reach_by(name, each)
 
     def _names_a_namespace(self, directive: Declaration) -> bool:
         path = self.file.tokens.names(Span(directive.span.start + 2, directive.span.end))
@@ -196,26 +196,20 @@ class Selection:
             needed |= self._classes_taken(each) | self._classes_in(returned)
         return needed
 
-    def _mention(self, names: Iterable[str]) -> None:
-        for name in set(names) - self.names:
-            self.names.add(name)
-            self._reached += self._by_name.pop(name, ())
-            self._reached += self._blocked.pop(name, ())
-
     def _keep(self, each: Declaration) -> None:
         self.kept.add(each)
         tokens = self.file.tokens
         if each.kind == Kind.ENUM and each.body:
             inside = range(*each.body)
             declared = {self._words[i] for i in inside if self._words[i - 1] in ("{", ",")}
-            self._mention(tokens.names(each.span) - declared)
+            self._walk.mention(tokens.names(each.span) - declared)
         elif each.kind == Kind.CLASS and each.body:
-            self._mention(tokens.names(self.file.head(each)))
-            self._mention(tokens.names(Span(each.body.end, each.span.end)))
+            self._walk.mention(tokens.names(self.file.head(each)))
+            self._walk.mention(tokens.names(Span(each.body.end, each.span.end)))
             for member in each.members:
                 self._offer_member(member, each)
         elif each.names or not self.file.is_of_torch(each):  # Its `c10::cuda` is not libcu++.
-            self._mention(tokens.names(each.span))
+            self._walk.mention(tokens.names(each.span))
 
     def _offer_member(self, member: Declaration, owner: Declaration) -> None:
         """Whatever bears on the layout of a class is kept with it, and the rest only if named."""
@@ -236,6 +230,6 @@ class Selection:
             is_needed |= "friend" in member.qualifiers
             is_needed |= member.kind == Kind.CLASS and bool(member.variables)
         if is_needed or not member.names:
-            self._reached.append(member)
+            self._walk.reach(member)
         elif not self.is_excluded(member):
             self._await(member, is_hook=True)

@@ -63,26 +63,48 @@ def in_namespaces(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
             yield declaration
 
 
+class Walk:
+    """Follows names to declarations. Scopes are ignored, so it errs towards too many.
+
+    Iterating yields each declaration as it is reached. The loop's body says what that mentions.
+    """
+
+    def __init__(self) -> None:
+        self.names = set[str]()
+        """Every name that has been mentioned."""
+        self._reached: list[Declaration] = []
+        self._waiting = defaultdict[str, list[Declaration]](list)
+
+    def reach(self, declaration: Declaration) -> None:
+        self._reached.append(declaration)
+
+    def reach_by(self, name: str, declaration: Declaration) -> None:
+        """Reaches the declaration once the name is mentioned, which it may have been already."""
+        (self._reached if name in self.names else self._waiting[name]).append(declaration)
+
+    def mention(self, names: Iterable[str]) -> None:
+        for name in set(names) - self.names:
+            self.names.add(name)
+            self._reached += self._waiting.pop(name, ())
+
+    def __iter__(self) -> Iterator[Declaration]:
+        """A declaration that is reached in several ways comes several times."""
+        while self._reached:
+            yield self._reached.pop()
+
+
 def reachable(
     candidates: Iterable[Declaration],
     names: Iterable[str],
     names_used: Callable[[Declaration], Iterable[str]],
 ) -> set[Declaration]:
-    """The candidates that declare one of `names`, those that they use in turn, and so on.
-
-    Scopes are ignored, so it errs towards too many. A member that is defined outside its class is
-    reached with the class.
-    """
-    candidates = list(candidates)
-    classes = {name for each in candidates if each.kind == Kind.CLASS for name in each.names}
-    declaring = defaultdict[str, list[Declaration]](list)
+    """The candidates that declare one of `names`, those that they use in turn, and so on."""
+    walk, reached = Walk(), set[Declaration]()
     for each in candidates:
-        for name in [each.owner] if each.owner in classes else each.names:
-            declaring[name].append(each)
-    reached, waiting = set[Declaration](), list(names)
-    while waiting:
-        for declaration in declaring.pop(waiting.pop(), ()):
-            if declaration not in reached:
-                reached.add(declaration)
-                waiting += names_used(declaration)
+        for name in each.names:
+            walk.reach_by(name, each)
+    walk.mention(names)
+    for each in walk:
+        reached.add(each)
+        walk.mention(names_used(each))
     return reached
