@@ -27,9 +27,11 @@ def show_bytes(size: float) -> str:
 
 
 def _contents() -> Iterator[tuple[str, Entry | None]]:
-    """Yields each key with its entry, or with None if the entry is damaged."""
+    """Yields each key with its entry, or with None if it is damaged. Steps are left out."""
     for key, data in local.current().items():
-        yield key, entries.unseal(key, data)
+        entry = entries.unseal(key, data)
+        if not (entry and entry.is_of_step):
+            yield key, entry
     _raise_any_fault()
 
 

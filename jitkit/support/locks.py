@@ -104,17 +104,17 @@ delaying_forks = _ForkGate().delaying_forks
 
 
 @contextmanager
-def file_lock(path: Path, seconds: float) -> Iterator[None]:
-    """Locks out other threads and processes, but goes ahead without the lock after `seconds`.
+def file_lock(path: Path, seconds: float) -> Iterator[bool]:
+    """Locks out other threads and processes. After `seconds` it goes ahead, and yields False.
 
     Unlike the `filelock` package, this lock can be used inside `delaying_forks`.
     """
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     owner, deadline = os.getpid(), time.monotonic() + seconds
     try:
-        while not _try_lock(descriptor) and time.monotonic() < deadline:
+        while not (is_held := _try_lock(descriptor)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-        yield
+        yield is_held
     finally:
         # Closing alone would leave the lock with any child that has inherited the descriptor.
         with suppress(OSError):

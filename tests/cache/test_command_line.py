@@ -39,7 +39,7 @@ def test_looking_after_the_cache(jitkit, cache_dir):
     build(1), build(2)
     assert f"{cache_dir}/v1" in jitkit("cache", "info") and "2 kernels" in jitkit("cache", "info")
     assert jitkit("cache", "list").count("k(*args) for sm_80") == 2
-    local.current().put(next(local.current().items())[0], b"junk")
+    local.current().put(list(local.current().items())[-1][0], b"junk")
     assert "1 entries are sound; 1 were damaged" in jitkit("cache", "verify", status=1)
     assert "0 were damaged" in jitkit("cache", "verify")
     assert "removed 1 entries" in jitkit("cache", "clear")

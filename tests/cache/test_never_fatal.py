@@ -14,7 +14,7 @@ import pytest
 from cache.samples import build
 
 import jitkit as jk
-from jitkit.jit.cache import local
+from jitkit.jit.cache import entries, local
 
 
 def execute(cache_dir, *statement):
@@ -76,7 +76,8 @@ def test_a_stopped_lock_holder_costs_a_bounded_wait(monkeypatch):
 
 def test_damaged_entries_are_compiled_again(cache_dir):
     build(1), build(2)
-    (key, good), (_, other) = execute(cache_dir, "SELECT key, value FROM Cache ORDER BY rowid")
+    rows = execute(cache_dir, "SELECT key, value FROM Cache ORDER BY rowid")
+    (key, good), (_, other) = (row for row in rows if not entries.unseal(*row).is_of_step)
     generator = random.Random(0)
     damages = [b"", good[:-1], good[:32], good + b"\0", other, None, 5, "text"]
     for _ in range(12):
@@ -127,7 +128,7 @@ def test_a_planted_pickle_is_never_loaded(cache_dir, tmp_path):
         cache_dir, "INSERT INTO Cache(key, raw, mode, value) VALUES (?, 0, 4, ?)", [planted] * 2
     )
     assert build(1) == 1
-    assert len(list(local.current().items())) == 2
+    assert len(list(local.current().items())) == 3  # The planted row, the kernel and NVRTC's run.
     local.current().clear()
     assert bystander.exists() and not (tmp_path / "ran").exists()
 

@@ -125,4 +125,4 @@ def test_torchs_device_types_and_only_those_in_use(tmp_path):
     accessor, out = build(unit, "sum<c10::Half>").params
     assert (accessor.size, out.type, out.dtypes) == (16, "c10::Half*", ("float16",))
     text = build(unit, "simple(float*)").asm["cuda"]
-    assert not [name for name in ("struct alignas(2) Half", "thrust", "wmma") if name in text]
+    assert not [name for name in ("struct alignas(2) Half", "thrust", "/mma.h") if name in text]

@@ -10,10 +10,14 @@ from collections.abc import Callable
 from jitkit.jit.cache import local
 from jitkit.jit.cache.entries import Entry, Store
 from jitkit.jit.cache.lookup import FileDigests, find, save
+from jitkit.jit.cache.steps import LocalSteps
 from jitkit.languages import Built, Recipe
+from jitkit.languages.steps import keep_with
 from jitkit.model.artifact import Artifact
 from jitkit.support import counters
 from jitkit.support.log import logger
+
+keep_with(LocalSteps())
 
 
 def fetch(recipe: Recipe, title: str, build: Callable[[], Built]) -> Artifact:

@@ -21,10 +21,15 @@ class Store(Protocol):
 
 @dataclass(frozen=True)
 class Entry:
-    kind: Literal["kernel", "files", "timings", "library"]
+    kind: Literal["kernel", "files", "timings", "library", "step", "files of a step"]
     label: str = ""
     files: list[File] | None = None
     body: bytes = b""
+
+    @property
+    def is_of_step(self) -> bool:
+        """Whether it only saves time in later compiles, and so means nothing to the user."""
+        return self.kind in ("step", "files of a step")
 
 
 def reraise_unless_from_system(error: OSError) -> None:

@@ -9,9 +9,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from jitkit.jit.cache.entries import reraise_unless_from_system
 from jitkit.jit.cache.local import FOLDER_PREFIX, LocalStore, size_of
 
 _LOCK_SECONDS = 900
+_SHORT_LOCK_SECONDS = 5
 _LARGEST_SHARE = 0.75  # The rest of the cache's limit is always left for kernels.
 _SIZE = ".size"
 
@@ -35,6 +37,29 @@ def fetch(store: LocalStore, key: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
+def room(store: LocalStore) -> int:
+    """The most bytes that a folder may have."""
+    return int(store.limit * _LARGEST_SHARE) if store.is_writable() else 0
+
+
+def try_fetch(
+    store: LocalStore, key: str, fill: Callable[[Path], None], is_sound: Callable[[Path], bool]
+) -> Path | None:
+    """Like `fetch`, for a folder that only saves time. It gives up rather than wait for long."""
+    folder = store.folder / f"{FOLDER_PREFIX}{key[:32]}"
+    try:
+        if not (_is_whole(folder) and is_sound(folder)):
+            with store.lock(key, "folder", seconds=_SHORT_LOCK_SECONDS) as is_held:
+                is_there = _is_whole(folder) and is_sound(folder)
+                if not (is_there or (is_held and _add(store, folder, fill))):
+                    return None
+        os.utime(folder)
+    except OSError as error:
+        reraise_unless_from_system(error)
+        return None
+    return folder
+
+
 def _is_whole(folder: Path) -> bool:
     with suppress(OSError, ValueError):
         recorded = (folder / _SIZE).read_text()
@@ -52,8 +77,8 @@ def _add(store: LocalStore, folder: Path, fill: Callable[[Path], None]) -> bool:
         shutil.rmtree(folder, ignore_errors=True)
         raise
     size = size_of(folder)
-    room = store.limit * _LARGEST_SHARE - size
-    if room < 0:
+    left = store.limit * _LARGEST_SHARE - size
+    if left < 0:
         warnings.warn(
             f"jitkit: precompiled headers take {size >> 20} MiB, which the cache has no room for, "
             "so every process makes them again. Raise JITKIT_CACHE_LIMIT.",
@@ -64,7 +89,7 @@ def _add(store: LocalStore, folder: Path, fill: Callable[[Path], None]) -> bool:
     (folder / _SIZE).write_text(str(size))
     others = [each for each in store.folders() if each != folder]
     for other in sorted(others, key=lambda each: -each.stat().st_mtime):
-        if (room := room - size_of(other)) < 0:
+        if (left := left - size_of(other)) < 0:
             shutil.rmtree(other, ignore_errors=True)
     store.reread_limit()
     return True

@@ -81,16 +81,17 @@ class LocalStore:
     @contextmanager
     def lock(
         self, key: str, purpose: str = "compile", seconds: float | None = None
-    ) -> Iterator[None]:
-        """Goes ahead if the lock cannot be had, since at worst a kernel is compiled twice."""
+    ) -> Iterator[bool]:
+        """Yields False if the lock cannot be had, since at worst a kernel is compiled twice."""
+        is_held = False
         with ExitStack() as held:
             try:
                 self._make_folder()
                 path = self.folder / f"{purpose}-{key[:3]}.lock"
-                held.enter_context(file_lock(path, seconds or LOCK_SECONDS))
+                is_held = held.enter_context(file_lock(path, seconds or LOCK_SECONDS))
             except OSError as error:
                 reraise_unless_from_system(error)
-            yield
+            yield is_held
 
     def _peek(self, key: str) -> bytes | None:
         values = self._select("SELECT value FROM Cache WHERE key = ? AND raw = 1", key)

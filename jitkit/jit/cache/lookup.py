@@ -5,9 +5,11 @@ those files make the next key, and so on. An edit that includes new headers adds
 chain, so no entry ever changes, and the entries for earlier contents stay reachable.
 """
 
+# ruff: noqa: PTH116, PTH118, PTH123
 import errno
 import hashlib
 import json
+import os
 import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -18,14 +20,13 @@ from jitkit.languages import File
 
 # With these errors the compiler cannot have read the file either.
 _ABSENT = (errno.EACCES, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENOENT, errno.ENOTDIR)
-_ROOT = Path("/")
 
 
 class FileDigests:
     """Digests of a recipe's files. Each file is read only once."""
 
     def __init__(self, roots: Sequence[Path]) -> None:
-        self._roots = [*roots, _ROOT]
+        self._roots = [*map(str, roots), "/"]
         self._digests: dict[File, str | None] = {}
         self._has_unreadable = False
 
@@ -40,18 +41,20 @@ class FileDigests:
             return False
         try:
             # Unlike mtime, ctime cannot be set back.
-            return all(self._path(file).stat().st_ctime_ns < time_ns for file in present)
+            return all(os.stat(self._path(file)).st_ctime_ns < time_ns for file in present)
         except OSError as error:
             reraise_unless_from_system(error)
             return False
 
-    def _path(self, file: File) -> Path:
-        return self._roots[file[0]] / file[1]
+    def _path(self, file: File) -> str:
+        """No `Path`, which takes longer to make than to find absent, as most of these are."""
+        return os.path.join(self._roots[file[0]], file[1])
 
     def _digest(self, file: File) -> str | None:
         if file not in self._digests:
             try:
-                self._digests[file] = hashlib.sha256(self._path(file).read_bytes()).hexdigest()
+                with open(self._path(file), "rb", buffering=0) as opened:
+                    self._digests[file] = hashlib.sha256(opened.read()).hexdigest()
             except OSError as error:
                 reraise_unless_from_system(error)
                 # A file that cannot be read just now must not match the entry made without it.
@@ -64,7 +67,7 @@ class FileDigests:
 def _walk(store: Store, key: str, files: FileDigests) -> tuple[str, Entry | None, set[File]]:
     """Follows the chain. Returns its last key, that key's entry, and the files on the way."""
     covered: set[File] = set()
-    while (entry := entries.read(store, key)) and entry.kind == "files":
+    while (entry := entries.read(store, key)) and entry.kind in ("files", "files of a step"):
         covered.update(entry.files or ())
         key = files.next_key(key, entry.files or ())
     return key, entry, covered
@@ -79,6 +82,7 @@ def save(store: Store, key: str, files: FileDigests, entry: Entry) -> None:
     if present:
         return
     if rest := [file for file in entry.files or () if file not in covered]:
-        entries.write(store, key, Entry("files", entry.label, rest))
+        link = Entry("files of a step" if entry.kind == "step" else "files", entry.label, rest)
+        entries.write(store, key, link)
         key = files.next_key(key, rest)
     entries.write(store, key, entry)

@@ -15,6 +15,7 @@ from jitkit.languages.cuda import (
     parameter_names,
     reflection,
     resources,
+    toolkit,
     variables,
     whole,
 )
@@ -29,7 +30,9 @@ def build(program: Program) -> Built:
     refuse_misuse(program, program.source.text, program.label)
     compiler, output = _start(program)
     own_headers = compiler.own_headers.texts
-    library_headers = [header for header in output.headers if Path(header) not in own_headers]
+    library_headers = [
+        each for each in output.headers if toolkit.is_library(each) or Path(each) not in own_headers
+    ]
     diagnostics.report_warnings(program, output.log, library_headers)
 
     entry = output.lowered[compiler.entry]
@@ -44,7 +47,8 @@ def build(program: Program) -> Built:
 
     count, max_threads = resources.read_entry(output.ptx, entry)
     params = reflection.params(mangle(reflection.param_queries(compiler.entry, count)))
-    names = parameter_names.find([compiler.source, *own_headers.values()], program.name, count)
+    own_code = compiler.own_code
+    names = parameter_names.find([own_code, *own_headers.values()], program.name, count)
     params = tuple(replace(param, name=name) for param, name in zip(params, names, strict=True))
     if any(param.encoding == Encoding.RECORD for param in params):
         from jitkit.languages.cuda import structs
@@ -53,7 +57,7 @@ def build(program: Program) -> Built:
     symbols, has_variables = variables.find(output.ptx, mangle)
     registers, shared = resources.usage(output.log, output.ptx, entry)
     needs_ptx = compiler.architecture.needs_ptx
-    printable_source = sources.encode(compiler.source).decode(errors="replace")
+    printable_source = sources.encode(own_code).decode(errors="replace")
     stages = {"cuda": printable_source, "ptx": output.ptx}
     if program.target.mode.debugged and program.target.backend == "cpu":
         from jitkit.languages.cuda import variable_types

@@ -64,8 +64,9 @@ def misuses(
     text: str, constexprs: Collection[str], macros: Collection[str]
 ) -> Iterator[tuple[int, str]]:
     """Yields each line that the compiler would accept although it hides a parameter's value."""
-    code = only_code(text)
-    for name in (*constexprs, *macros):
+    names = [name for name in (*constexprs, *macros) if name in text]
+    code = only_code(text) if names else ""
+    for name in names:
         if name not in code:
             continue
         redefined = f"'{name}' is a parameter, and this redefines it. Remove this, or rename one."

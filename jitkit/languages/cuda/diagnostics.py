@@ -23,6 +23,11 @@ def error_places(log: str) -> list[str]:
     return re.findall(r"^(.*\(\d+\)): (?:catastrophic )?error", log, re.MULTILINE)
 
 
+def blames_a_name(log: str) -> bool:
+    """Whether any error is in a name expression."""
+    return any(_NAME_EXPRESSIONS in place for place in error_places(log))
+
+
 def explain(program: Program, log: str) -> str:
     """The message for a compile that failed."""
     places = error_places(log)

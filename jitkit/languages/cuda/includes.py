@@ -1,6 +1,7 @@
 """Lists the files that a compile depends on: those it read, and any that could shadow them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -23,24 +24,31 @@ def dependencies(
 ) -> list[File]:
     """The list includes absent files, since a new header earlier on the search path would win."""
     kit = toolkit.find()
-    paths = set(own)
+    paths = set(map(str, own))
     names = {name for text in (source, *own.values()) for name in _HAS_INCLUDE.findall(text)}
     prefixes = [f"{folder}/".replace("//", "/") for folder in (*roots, *kit.include_dirs)]
-    for header in map(str, map(Path, headers)):
+    for header in map(_normal, headers):
         if header[0] != "/":
             names.add(header)
         elif kit.missing:  # With all wheels installed, their versions identify their files.
-            paths.add(Path(header))
-        names.update(header.removeprefix(each) for each in prefixes if header.startswith(each))
-    for path, text in own.items():  # A quoted name is first looked for beside its includer.
-        quoted = names if _THROUGH_MACRO.search(text) else _QUOTED.findall(text)
-        paths.update(path.parent / name for name in quoted)
+            paths.add(header)
+        names.update(header[len(each) :] for each in prefixes if header.startswith(each))
+    quoted = defaultdict[Path, set[str]](set)  # These are first looked for beside their includer.
+    for path, text in own.items():
+        quoted[path.parent].update(names if _THROUGH_MACRO.search(text) else _QUOTED.findall(text))
+    for folder, inside in quoted.items():
+        paths.update(_normal(name if name[0] == "/" else f"{folder}/{name}") for name in inside)
     under_roots = {(root, name) for root in range(len(roots)) for name in names}
-    return sorted(under_roots | {_place(path, roots) for path in paths})
+    return sorted(under_roots | {_place(path, prefixes[: len(roots)]) for path in paths})
 
 
-def _place(path: Path, roots: Sequence[Path]) -> File:
+def _normal(path: str) -> str:
+    """Paths stay strings here, as a library such as CuTe leads to thousands of them."""
+    return str(Path(path.replace("//", "/"))) if "./" in path or "//" in path else path
+
+
+def _place(path: str, roots: Sequence[str]) -> File:
     for index, root in enumerate(roots):
-        if path.is_relative_to(root):
-            return index, str(path.relative_to(root))
-    return -1, str(path)
+        if path.startswith(root):
+            return index, path.removeprefix(root)
+    return -1, path

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from cuda.bindings import nvrtc
 
@@ -19,7 +19,9 @@ from jitkit.model.target import Target
 from jitkit.support.memory_files import memory_file
 
 # NVRTC looks for includes beside the program's name, which must not mean the working directory.
-_PROGRAM = b"/dev/null/kernel.cu"
+PROGRAM = b"/dev/null/kernel.cu"
+_LABEL = re.compile(r'\n#line 1 "([\w.-]+)"(?=\n)')
+_FILE = re.compile(r'(\.file\s+\d+ ")[^"\n]*/([\w.-]+)(?=")')
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,13 @@ class Output:
     unreplaced: Sequence[Path] = ()
     """The headers that had a replacement, but were reached by a path that bypasses it."""
     preprocessed: str = ""
+
+
+Preprocessing = Literal["text", "macros"]
+"""What to get in the place of code: the text, or the macros that are in force at its end."""
+
+Shortcut = Callable[[Sequence[str], Mapping[str, str], Sequence[str]], Output | None]
+"""Given the flags, stand-ins and expressions, gets a compile's output faster, or returns None."""
 
 
 @dataclass(frozen=True)
@@ -90,52 +99,76 @@ def run(
     replacements: Mapping[Path, bytes] = {},
     *,
     stand_ins: Mapping[str, str] | None = None,
-    only_preprocess: bool = False,
+    only_preprocess: Preprocessing | None = None,
+    shortcut: Shortcut | None = None,
 ) -> Output:
     """Compiles the source. `replacements` maps headers to the text to use in their place."""
     if stand_ins is None:
-        stand_ins = {
-            name: text
-            for name, text in STAND_INS.items()
-            if not any((folder / name).is_file() for folder in include_dirs)
-        }
+        stand_ins = usual_stand_ins(include_dirs)
     flags = [f"-arch={arch}", "-default-device", *options]
     if not any(option.lstrip("-").startswith("std") for option in options):
         flags.append("-std=c++17")
     if version() >= (12, 9):
         flags.append("--no-cache")  # NVRTC's cache starts the driver and hides the headers.
-    with ExitStack() as stack:
-        prefix = stack.enter_context(overlay(replacements, include_dirs))
+    with overlay(replacements, include_dirs) as prefix:
         flags += [f"-I{prefix}{folder}" for folder in include_dirs]
         flags += [f"-I{folder}" for folder in toolkit.find().include_dirs]
+        output = shortcut(flags, stand_ins, expressions) if shortcut else None
+        output = output or _run_here(source, flags, stand_ins, expressions, only_preprocess)
+    read = output.headers
+    if output.succeeded and not read:  # The list always has NVRTC's built-in header.
+        raise CompileError("this NVRTC does not list the headers it reads. Install 12.9 or 13.")
+    labels = set(_LABEL.findall(f"\n{source}")) if ".file" in output.ptx else set()
+
+    def without_folder(found: re.Match[str]) -> str:
+        """Line information would otherwise make the code depend on the working directory."""
+        return found[1] + found[2] if found[2] in labels else found[0]
+
+    return replace(
+        output,
+        log=output.log.replace(prefix, ""),
+        ptx=_FILE.sub(without_folder, output.ptx.replace(prefix, "")),
+        preprocessed=output.preprocessed.replace(prefix, ""),
+        headers=list(dict.fromkeys(line.removeprefix(prefix) for line in read)),
+        unreplaced=[path for path in map(Path, read if prefix else ()) if path in replacements],
+    )
+
+
+def usual_stand_ins(include_dirs: Sequence[Path]) -> dict[str, str]:
+    return {
+        name: text
+        for name, text in STAND_INS.items()
+        if not any((folder / name).is_file() for folder in include_dirs)
+    }
+
+
+def listed_headers(listing: bytes) -> list[str]:
+    lines = (line.lstrip(" ") for line in os.fsdecode(listing).split("\n"))
+    return list(filter(None, dict.fromkeys(lines)))
+
+
+def _run_here(
+    source: str,
+    flags: Sequence[str],
+    stand_ins: Mapping[str, str],
+    expressions: Sequence[str],
+    only_preprocess: Preprocessing | None,
+) -> Output:
+    with ExitStack() as stack:
         listing = stack.enter_context(memory_file())
-        flags += ["-Xcudafe=-H", f"-Xcudafe=--error_output={listing}"]
+        flags = [*flags, "-Xcudafe=-H", f"-Xcudafe=--error_output={listing}"]
         program, program_file = sources.encode(source), None
         if b"\xff" in program:  # This byte ends a program for NVRTC, but not an included file.
             program_file = stack.enter_context(memory_file(program))
             program = f'#include "{program_file}"\n'.encode()
         if only_preprocess:
-            output = _preprocess(program, flags, stand_ins)
+            output = _preprocess(program, flags, stand_ins, only_preprocess)
         elif failure := _fails_unnamed(program, flags, stand_ins, expressions):
             output = failure
         else:
             output = _compile(program, flags, stand_ins, expressions)
-        lines = [line.lstrip(" ") for line in os.fsdecode(listing.read_bytes()).split("\n")]
-    read = [line for line in dict.fromkeys(lines) if line and Path(line) != program_file]
-    if output.succeeded and not read:  # The list always has NVRTC's built-in header.
-        raise CompileError("this NVRTC does not list the headers it reads. Install 12.9 or 13.")
-    # Line information would otherwise make the code depend on the working directory.
-    ptx = output.ptx.replace(prefix, "")
-    for label in re.findall(r'^#line 1 "([\w.-]+)"$', source, re.MULTILINE):
-        ptx = re.sub(rf'(?m)^(\s*\.file\s+\d+ ").*/(?={re.escape(label)}")', r"\1", ptx)
-    return replace(
-        output,
-        log=output.log.replace(prefix, ""),
-        ptx=ptx,
-        preprocessed=output.preprocessed.replace(prefix, ""),
-        headers=list(dict.fromkeys(line.removeprefix(prefix) for line in read)),
-        unreplaced=[path for path in map(Path, read) if path in replacements],
-    )
+        read = listed_headers(listing.read_bytes())
+    return replace(output, headers=[each for each in read if each != str(program_file)])
 
 
 def _fails_unnamed(
@@ -155,10 +188,13 @@ def _fails_unnamed(
     return None if output.succeeded else output
 
 
-def _preprocess(source: bytes, flags: Sequence[str], headers: Mapping[str, str]) -> Output:
+def _preprocess(
+    source: bytes, flags: Sequence[str], headers: Mapping[str, str], wanted: Preprocessing
+) -> Output:
     """NVRTC has no -E, but its front end has. NVRTC then reports a failure, as it got no code."""
     with memory_file() as result:
-        flags = [*flags, "-Xcudafe=--preprocess", f"-Xcudafe=--output={result}"]
+        action = "list_macros" if wanted == "macros" else "preprocess"
+        flags = [*flags, f"-Xcudafe=--{action}", f"-Xcudafe=--output={result}"]
         log = _compile(source, flags, headers, ()).log
         text = result.read_bytes().decode(errors="surrogateescape")
     has_failed = not text or re.search(r"^(?:\S.*: (?:catastrophic )?error|Error)\b", log, re.M)
@@ -169,7 +205,7 @@ def _compile(
     source: bytes, flags: Sequence[str], headers: Mapping[str, str], expressions: Sequence[str]
 ) -> Output:
     texts, names = list(map(os.fsencode, headers.values())), list(map(os.fsencode, headers))
-    _, program = nvrtc.nvrtcCreateProgram(source, _PROGRAM, len(names), texts, names)
+    _, program = nvrtc.nvrtcCreateProgram(source, PROGRAM, len(names), texts, names)
 
     def fetch(size_of: Callable[..., Any], get: Callable[..., Any]) -> bytes:
         buffer = bytearray(size_of(program)[1])
@@ -181,13 +217,13 @@ def _compile(
         for expression in expressions:
             nvrtc.nvrtcAddNameExpression(program, expression.encode())
         (result,) = nvrtc.nvrtcCompileProgram(program, len(flags), list(map(os.fsencode, flags)))
-        log = _text(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        log = decode_text(fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if result:
             return Output(False, log or result.name)
         return Output(
             True,
             log,
-            _text(fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
+            decode_text(fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)),
             fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
             {e: nvrtc.nvrtcGetLoweredName(program, e.encode())[1].decode() for e in expressions},
         )
@@ -195,5 +231,5 @@ def _compile(
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _text(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     return data.decode(errors="replace").rstrip("\0 \n") + "\n" * bool(data.strip(b"\0"))

@@ -14,7 +14,7 @@ def find(texts: Iterable[str], kernel: str, count: int) -> list[str]:
     candidates = [
         names
         for text in texts
-        if kernel in text
+        if kernel in text and "__global__" in text
         for names in _declared(only_code(text), kernel)
         if len(names) == count
     ]

@@ -31,6 +31,9 @@ class Options:
 
 
 class Program:
+    label = "source.cu"
+    """What NVRTC calls the source. It is the same for all kernels, which then share compiles."""
+
     def __init__(self, source: Source, options: Options, call: Call, target: Target) -> None:
         self.source, self.options, self.target, self.block = source, options, target, call.block
         self.macros = options.fixed_macros | {
@@ -50,7 +53,6 @@ class Program:
         own_folder = [source.folder] if has_local_includes else []
         self.roots: Sequence[Path] = (*own_folder, *options.include_dirs)
         self.name = Instantiation(options.entry).name
-        self.label = re.sub(r"\W", "_", options.entry.partition("<")[0]) + ".cu"
         self.locate: Callable[[str], str] = functools.partial(source.locate, label=self.label)
         self.facts |= {"block": str(call.block)} if call.block else {}
         self.facts["target"] = target.name

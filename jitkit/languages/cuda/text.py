@@ -7,11 +7,13 @@ from jitkit.languages.sources import UNDECODED_BYTE
 
 _COMMENT_OR_LITERAL = re.compile(
     r"""
+    (?= [/"'uULR] ) (?:
       (?P<line_comment> // [^\n]* (?: (?<=\\) \n [^\n]* )* )
     | /\* .*? \*/
     | \b (?:u8|[uUL])? R" (?P<delimiter> [^\s()\\]{0,16} ) \( .*? \) (?P=delimiter) "
     | (?P<string> " (?: \\. | [^"\\\n] )*+ "? )
     | ' (?: \\. | " ) '
+    )
     """,
     re.DOTALL | re.VERBOSE,
 )

@@ -86,7 +86,12 @@ def path_of(name: str) -> Path | None:
 
 def is_library(file: str) -> bool:
     """Whether it is one of NVIDIA's headers or of our own."""
-    return any(file.startswith(f"{folder}/") for folder in (OWN_HEADERS, *find().include_dirs))
+    return file.startswith(_as_prefixes(find().include_dirs))
+
+
+@functools.cache
+def _as_prefixes(folders: tuple[Path, ...]) -> tuple[str, ...]:
+    return tuple(f"{folder}/" for folder in (OWN_HEADERS, *folders))
 
 
 def is_of_torch(file: str) -> bool:

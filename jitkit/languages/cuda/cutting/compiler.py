@@ -1,14 +1,17 @@
 """Compiles the device half of a source that was written for nvcc."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from jitkit import _native
-from jitkit.languages.cuda import breakpoints, diagnostics, headers, nvrtc, reflection, whole
-from jitkit.languages.cuda.cutting import edits, half, preprocessing
+from jitkit.languages.cuda import breakpoints, diagnostics, headers, nvrtc, reflection, runs, whole
+from jitkit.languages.cuda.cutting import edits, half, libraries, preprocessing, resuming, splitting
 from jitkit.languages.cuda.cutting.selection import Rules
 from jitkit.languages.cuda.instantiations import Instantiation
+from jitkit.languages.cuda.precompiling import openings
+from jitkit.languages.cuda.precompiling.starts import Divider
 from jitkit.languages.cuda.program import Program
 from jitkit.languages.cuda.text import only_code
 
@@ -31,6 +34,11 @@ class Compiler(whole.Compiler):
         self._rules = Rules(lenient, whole_file=not program.options.instantiation)
         self._preprocessed: dict[str, nvrtc.Output] = {}
         self._half: half.Half | None = None
+
+    @property
+    def own_code(self) -> str:
+        parts = libraries.regions(self.source)
+        return "".join(text[: text.find("\n") + 1] if file else text for file, text in parts)
 
     @property
     def left_out_a_name(self) -> bool:
@@ -97,20 +105,26 @@ class Compiler(whole.Compiler):
         program, own = self.program, self.own_headers
         taken = {*program.constexprs, *program.macros}
         implicit = headers.implicit_declarations(only_code(program.source.text), taken)
-        lines = [
+        first_lines = [
             f'#line 1 "{diagnostics.PRELUDE_LABEL}"',
             *(f"#include <{header}>" for header in program.headers),
             *(line for line in implicit if line.startswith("#")),
-            *program.with_host_integers[1],
-            f'#line 1 "{program.label}"',
-            program.source.text,
         ]
-        arguments = "\n".join(lines) + "\n", self.architecture.name, program.options.flags
-        output = self._accepted(
-            own.run(
-                lambda: preprocessing.preprocess(*arguments, program.roots, chosen, own.corrected)
-            )
-        )
+        declarations, text = program.with_host_integers[1], program.source.text
+        source = "\n".join([*first_lines, *declarations, f'#line 1 "{program.label}"', text, ""])
+        opening = openings.find(text, program.roots, with_all_includes=True)
+
+        def run() -> nvrtc.Output:
+            arguments = source, self.architecture.name, program.options.flags, program.roots
+            preprocessor = preprocessing.Preprocessor(*arguments, chosen, own.corrected)
+            if opening:
+                stand_ins = "".join(preprocessor.stand_ins.texts.values())
+                divider = Divider(program, opening, first_lines, declarations, stand_ins)
+                if output := resuming.preprocess(preprocessor, divider):
+                    return output
+            return preprocessor.run(source)
+
+        output = self._accepted(own.run(run))
         originals = (program.source.text, *own.texts.values())
         text = preprocessing.with_raw_strings(output.preprocessed, originals)
         return self._preprocessed.setdefault(key, replace(output, preprocessed=text))
@@ -118,7 +132,8 @@ class Compiler(whole.Compiler):
     def _nvrtc(self, arch: str, flags: Sequence[str], expressions: Sequence[str]) -> nvrtc.Output:
         own = (flag for flag in self._own_flags(flags) if not _PREPROCESSOR_FLAG.match(flag))
         flags = [*flags, "-diag-suppress=177", *own]  # What is unused here may be used elsewhere.
-        return nvrtc.run(self.source, arch, flags, (), expressions, stand_ins={})
+        find = functools.partial(splitting.find_shortcut, self.source, self.program.label, flags)
+        return runs.run(self.source, arch, flags, (), expressions, stand_ins={}, find_shortcut=find)
 
 
 def _without_host_calls(output: nvrtc.Output) -> nvrtc.Output:

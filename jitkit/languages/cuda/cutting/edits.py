@@ -24,7 +24,7 @@ _KNOWN = {
 def cut_text(selection: Selection) -> str:
     text = selection.file.tokens.edited(_Editor(selection).edits(selection.file.tree, None))
     # NVRTC refuses the word even on a constexpr function, which device code may call.
-    return _SPACE.sub(r"__\1__", _HOST.sub("", text))
+    return _SPACE.sub(lambda found: f"__{found[1]}__", _HOST.sub("", text))
 
 
 class _Editor:

@@ -25,6 +25,7 @@ _TOKEN = re.compile(
     re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
 _MARKER_LINE = re.compile(rf"^ [ \t]* {_MARKER} [^\n]*", re.MULTILINE | re.VERBOSE)
+_NEXT_MARKER = re.compile(rf"\n [ \t]* {_MARKER} [^\n]*", re.VERBOSE)  # Far quicker than with ^.
 _PLACE = re.compile(
     rf"(?P<literal> \b {_RAW_STRING} ) | (?: ^ {_MARKER} [^\n]* | \s* \n \s* )+",
     re.DOTALL | re.MULTILINE | re.VERBOSE,
@@ -69,10 +70,11 @@ class Tokens:
     def _scan(self, is_library: Callable[[str], bool]) -> None:
         position, is_skipping, library_files = 0, False, dict[str, bool]()
         while True:
-            for found in (_MARKER_LINE if is_skipping else _TOKEN).finditer(self.text, position):
+            for found in (_NEXT_MARKER if is_skipping else _TOKEN).finditer(self.text, position):
                 if found["line"]:
-                    named = found["file"] and re.sub(r"\\(.)", r"\1", found["file"])
-                    file = named or self._marker_places[-1][0]
+                    file = found["file"] or self._marker_places[-1][0]
+                    if found["file"] and "\\" in file:
+                        file = re.sub(r"\\(.)", r"\1", file)
                     self._marker_ends.append(found.end())
                     self._marker_places.append((file, int(found["line"])))
                     if file not in library_files:
