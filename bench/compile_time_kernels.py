@@ -193,7 +193,7 @@ __syncthreads(); tile[t] = v; __syncthreads();"""
 
 def chain(step: str, count: int) -> Callable[[int], Source]:
     """Makes kernels that apply `step` to the value `v`, `count` times for each unit of size."""
-    start = "__shared__ float tile[256]; float v = x[i];"
+    start = "[[maybe_unused]] __shared__ float tile[256]; float v = x[i];"
     return lambda size: kernel(f"{start}\n{repeated(step, count * size)}\nout[i] = v;")
 
 

@@ -3,10 +3,10 @@
 from jitkit._native import LoadedFunction
 
 def entry() -> int:
-    """Returns the address that the CPU device loads in place of a checked kernel's entry."""
+    """Returns the address that the CPU device calls in place of a checked kernel's entry."""
 
-def wrap(function: LoadedFunction, entry: int, /) -> LoadedFunction:
-    """Connects the function that the device loaded to the kernel's own entry."""
+def wrap(function: LoadedFunction, /) -> LoadedFunction:
+    """Gives each launch of the function that the device loaded its own state for the checks."""
 
 def helpers() -> dict[str, int]: ...
 def watch_heap(address: int, /) -> int: ...

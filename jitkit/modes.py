@@ -22,9 +22,12 @@ _switching = ProcessLock()
 
 _open_contexts: set[object] = set()
 _is_trying = ContextVar("is_trying", default=False)
+_wants_full_builds = ContextVar("wants_full_builds", default=False)
 
 after_switch: list[Callable[[], None]] = []
 """Functions to call whenever the mode of a type of device may have changed."""
+before_freeze: list[Callable[[], None]] = []
+"""Functions to call while compiling is still allowed."""
 after_thaw: list[Callable[[], None]] = []
 """Functions to call once nothing is frozen any more."""
 after_new_gpu: list[Callable[[str, str], None]] = []
@@ -115,7 +118,8 @@ def trying() -> Iterator[None]:
     """Marks this thread's launches as a tuner's trials, which are no part of the program's work."""
     token = _is_trying.set(True)
     try:
-        yield
+        with full_builds():
+            yield
     finally:
         _is_trying.reset(token)
 
@@ -125,8 +129,26 @@ def is_trying() -> bool:
 
 
 @contextmanager
+def full_builds() -> Iterator[None]:
+    """Keeps launches on the CPU from running quick builds, even those that are loaded already."""
+    token = _wants_full_builds.set(True)
+    _native.cpu_want_full_builds(1)
+    try:
+        yield
+    finally:
+        _native.cpu_want_full_builds(-1)
+        _wants_full_builds.reset(token)
+
+
+def wants_full_builds() -> bool:
+    return _wants_full_builds.get()
+
+
+@contextmanager
 def frozen() -> Iterator[None]:
     """A context, for the whole process, in which any compile or timing raises."""
+    for function in () if _open_contexts else before_freeze:
+        function()
     context = object()
     _open_contexts.add(context)
     try:

@@ -51,3 +51,12 @@ def run_python(tmp_path):
         return done.stdout
 
     return run
+
+
+@pytest.fixture
+def full_builds():
+    """For tests of warm launches, which a quick build's promotion could interrupt at any time."""
+    from jitkit import modes
+
+    with modes.full_builds():
+        yield

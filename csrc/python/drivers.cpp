@@ -12,8 +12,6 @@ namespace {
 
 nb::tuple to_tuple(Dim3 size) { return nb::make_tuple(size.x, size.y, size.z); }
 
-// Passes each launch to a Python callable. Only Python objects own such a function, so its last
-// owner holds the GIL.
 cpu::PtxNeeds read_ptx_needs(nb::handle needs) {
   const auto dims = nb::cast<std::vector<uint32_t>>(needs.attr("cluster_dims"));
   return {nb::cast<uint64_t>(needs.attr("global_scratch")),
@@ -21,6 +19,29 @@ cpu::PtxNeeds read_ptx_needs(nb::handle needs) {
           nb::cast<uint32_t>(needs.attr("most_cluster"))};
 }
 
+// A thread that Python does not know must not wait for the GIL, whose holder may be waiting for it.
+CpuEntry ask_for_full_build(nb::handle build) {
+  if (!Py_IsInitialized() || !PyGILState_GetThisThreadState()) return nullptr;
+  std::optional<nb::gil_scoped_acquire> held;
+  try {
+    held.emplace();
+    PyObject* const entry = PyObject_CallNoArgs(build.ptr());
+    if (!entry) throw nb::python_error();
+    return CpuEntry(nb::cast<uintptr_t>(nb::steal(entry)));
+  } catch (const abi::__forced_unwind&) {
+    for (;;) pause();  // As in WithoutGil, a daemon thread sleeps if Python has begun to exit.
+  }
+}
+
+cpu::Promotion read_promotion(nb::handle promotion) {
+  if (promotion.is_none()) return {};
+  return {[build = nb::object(promotion.attr("build"))] { return ask_for_full_build(build); },
+          1e9 * nb::cast<double>(promotion.attr("patience")),
+          1e9 * nb::cast<double>(promotion.attr("cost"))};
+}
+
+// Passes each launch to a Python callable. Only Python objects own such a function, so its last
+// owner holds the GIL.
 struct PluginFunction final : Function {
   PluginFunction(nb::object launcher, Needs needs)
       : Function(std::move(needs)), launcher(std::move(launcher)) {}
@@ -93,15 +114,20 @@ void bind_drivers(nb::module_& module) {
   module.def("plugin_load", [](nb::object launcher, nb::handle artifact) {
     return LoadedFunction{std::make_shared<PluginFunction>(launcher, read_needs(artifact))};
   });
-  module.def("cpu_load", [](uintptr_t entry, nb::object linked, nb::handle artifact,
-                            uint32_t shared_limit) {
-    // Only Python objects own such a function, so its last owner holds the GIL.
-    const Code code(std::make_shared<nb::object>(linked), reinterpret_cast<void*>(entry));
-    Needs needs = read_needs(artifact);
-    needs.shared_limit = shared_limit;
-    return LoadedFunction{
-        cpu::load(code, std::move(needs), read_ptx_needs(artifact.attr("needs")))};
-  });
+  module.def(
+      "cpu_load",
+      [](uintptr_t entry, nb::object linked, nb::handle artifact, uint32_t shared_limit,
+         uintptr_t supervisor, nb::handle promotion) {
+        // Only Python objects own such a function, so its last owner holds the GIL.
+        const Code code(std::make_shared<nb::object>(linked), reinterpret_cast<void*>(entry));
+        Needs needs = read_needs(artifact);
+        needs.shared_limit = shared_limit;
+        return LoadedFunction{cpu::load(code, std::move(needs),
+                                        read_ptx_needs(artifact.attr("needs")),
+                                        CpuEntry(supervisor), read_promotion(promotion))};
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("cpu_want_full_builds", [](int change) { cpu::wanting_full_builds += change; });
   module.def("cpu_helpers", cpu::helpers);
 }
 

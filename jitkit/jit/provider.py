@@ -52,11 +52,14 @@ class Jit(Provider):
             member.guards = self.captures.guards
         return recipe
 
-    def build(self, call: Call, target: Target) -> tuple[Recipe, Artifact]:
-        """Compiles a variant ahead of its launch, or finds it in a cache."""
+    def build(self, call: Call, target: Target, *, full: bool = True) -> tuple[Recipe, Artifact]:
+        """Compiles a variant ahead of its launch, or finds it in a cache.
+
+        A caller that does not need the binary can do without the CPU's `full` build.
+        """
         self._check_fit(call, target)
         recipe = self.recipe(call, target)
-        return recipe, self.variants.artifact(recipe, expected=True)
+        return recipe, self.variants.artifact(recipe, expected=True, full=full)
 
     @untraced
     def plan(self, call: Call, launched_by: Provider | None = None) -> Plan:

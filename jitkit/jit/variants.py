@@ -48,23 +48,40 @@ class Variants:
         self._causes: Counter[str] = Counter()
         self._calls: dict[tuple[str | None, str], Call] = {}
 
-    def artifact(self, recipe: Recipe, *, expected: bool = False) -> Artifact:
-        """Finds or compiles the artifact. Many compiles that are not `expected` cause a warning."""
+    def artifact(self, recipe: Recipe, *, expected: bool = False, full: bool = False) -> Artifact:
+        """Finds or compiles the artifact. Many compiles that are not `expected` cause a warning.
+
+        Unless it must be `full`, one for the CPU may be a quick build.
+        """
+        if recipe.target.backend == "cpu":
+            from jitkit.jit import tiers
+
+            full = full or not tiers.may_be_quick()
         if recipe.key not in self._artifacts:
             with delaying_forks():
                 from jitkit.jit import cache  # Importing SQLite would slow `import jitkit`.
 
-                artifact = cache.fetch(recipe, self._title, lambda: self._compile(recipe, expected))
+                artifact = cache.fetch(
+                    recipe, self._title, lambda: self._compile(recipe, expected, full)
+                )
             self._artifacts.setdefault(recipe.key, artifact)
             self._facts.append(recipe.facts)
-        return self._artifacts[recipe.key]
+        if (artifact := self._artifacts[recipe.key]).quick and full:
+            artifact = tiers.finished(artifact, recipe.target, self._title)
+            self._artifacts[recipe.key] = artifact
+        return artifact
 
     def function(
         self, recipe: Recipe, artifact: Artifact, device: Device
     ) -> _native.LoadedFunction:
         with delaying_forks(), _loading.held():
             if (recipe.key, device) not in self._functions:
-                loaded = devices.backend(device).load(device.number, artifact)
+                if artifact.quick:
+                    from jitkit.jit import tiers
+
+                    loaded = tiers.load(artifact, recipe.target, self._title)
+                else:
+                    loaded = devices.backend(device).load(device.number, artifact)
                 if artifact.mode.debugged:
                     name = self._title.partition("(")[0]
                     loaded = callbacks.debugged(loaded, artifact, name, recipe.locate)
@@ -87,7 +104,7 @@ class Variants:
         owners = (provider_key, None)
         return [call for (owner, _), call in list(self._calls.items()) if owner in owners]
 
-    def _compile(self, recipe: Recipe, expected: bool) -> Built:
+    def _compile(self, recipe: Recipe, expected: bool, full: bool) -> Built:
         changes = self._changes(recipe.facts)
         reason = "; ".join(changes.values())
         if is_frozen():
@@ -96,7 +113,7 @@ class Variants:
                 "Launch or compile() it before freezing."
             )
         start = time.perf_counter()
-        built = _finish_for_cpu(recipe, recipe.build())
+        built = _finish_for_cpu(recipe, recipe.build(), full)
         counters.count("compiles")
         logger.info("compiled %s in %.2f s: %s", self._title, time.perf_counter() - start, reason)
         if self._facts and not expected:
@@ -129,14 +146,14 @@ class Variants:
                 )
 
 
-def _finish_for_cpu(recipe: Recipe, built: Built) -> Built:
+def _finish_for_cpu(recipe: Recipe, built: Built, full: bool) -> Built:
     """A language stops at PTX or Triton IR for the CPU, whose own compiler then takes over."""
     if not built.intermediate:
         return built
     from jitkit.devices.cpu import building
 
     front, source = built.artifact, built.intermediate
-    finish = functools.partial(building.finish, front, source, recipe.target)
+    finish = functools.partial(building.finish, front, source, recipe.target, full)
     try:
         artifact = _reusing(finish, recipe, front, source) if built.is_part_of_source else finish()
     except UnsupportedError as error:

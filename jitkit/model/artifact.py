@@ -133,6 +133,19 @@ class Intermediate:
 
 
 @dataclass(frozen=True)
+class QuickBuild:
+    """What it takes to replace a quick build for the CPU with the full one."""
+
+    digest: str
+    """That of the PTX, and of all else in the artifact that the CPU's compiler reads."""
+    block: tuple[int, int, int]
+    full_seconds: float
+    """An estimate of the time that the full build takes."""
+    variables: tuple[str, ...]
+    """The symbols of the module's variables, which both builds must share."""
+
+
+@dataclass(frozen=True)
 class Artifact:
     """One compiled variant of a kernel. `Kernel.compile` returns it."""
 
@@ -158,6 +171,8 @@ class Artifact:
     """Bytes per thread that ptxas keeps in local memory for want of registers, if it has run."""
     counters: str = field(default="", repr=False)
     """For a profiled variant, its `counters.Table` as text."""
+    quick: QuickBuild | None = field(default=None, repr=False)
+    """This is set if the binary is barely optimised, which one from `Kernel.compile` is not."""
 
     @cached_property
     def asm(self) -> dict[str, str]:
@@ -185,6 +200,7 @@ class Artifact:
             "mode": Mode(*header["mode"]),
             "needs": Needs(**_with_tuples(header["needs"])),
             "constants": tuple(Symbol(**_with_tuples(each)) for each in header["constants"]),
+            "quick": header.get("quick") and QuickBuild(**_with_tuples(header["quick"])),
         }
         return cls(**header | parts)
 

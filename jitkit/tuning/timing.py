@@ -70,6 +70,7 @@ def is_clear_loss(samples: Iterable[float], to_beat: float) -> bool:
     return min(samples) > _CLEAR_LOSS * to_beat
 
 
+@modes.full_builds()
 def bench(
     fn: Callable[[], Any],
     *,

@@ -178,7 +178,7 @@ def empty_cache():
 
 
 @pytest.fixture
-def make_case(monkeypatch):
+def make_case(monkeypatch, full_builds):
     monkeypatch.setitem(sys.modules, "helper", helper := types.ModuleType("helper"))
     exec(HELPER, vars(helper))
     with contextlib.ExitStack() as stack:

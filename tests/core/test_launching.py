@@ -176,7 +176,7 @@ def test_a_kernel_in_a_cycle_is_collected():
     assert alive() is None
 
 
-def test_a_warm_launch_enters_no_python_of_ours():
+def test_a_warm_launch_enters_no_python_of_ours(full_builds):
     kernel = make(grid=lambda n: jk.cdiv(jk.next_power_of_2(n), 2))
     tensor, array = torch.zeros(7, dtype=torch.int), np.zeros(7, np.int32)
     entered, bound = [], kernel.using(block="m", device="cpu")

@@ -74,7 +74,7 @@ def test_every_kind_of_field(out):
         assert out.tolist() == [0, 0, 0, 0, -1, 0, 0, 0, 0, 0, 0, 0]
 
 
-def test_a_warm_launch_runs_no_python_and_sees_new_values(out):
+def test_a_warm_launch_runs_no_python_and_sees_new_values(out, full_builds):
     fields, calls = {"out": out, "n": 1, "table": [[0], [0, 0, 1]]}, []
     report(fields, 0)
     fields["n"], fields["table"][1][2] = 2, 3

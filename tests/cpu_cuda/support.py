@@ -1,15 +1,38 @@
 """Runs snippets of CUDA C and single PTX instructions."""
 
+import os
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
 
 import jitkit as jk
+from jitkit.devices.cpu import building
 
 
-def run(source, *args, device="cpu", grid=1, block=32, **options):
-    """Launches `k`, and copies what it wrote back into the NumPy arguments."""
+def run(source, *args, device="cpu", both_builds=True, **options):
+    """Launches `k`, and copies what it wrote back into the NumPy arguments.
+
+    On the CPU, the quick build of a source first runs on copies, and must write the same bits.
+    """
+    if not (both_builds and device == "cpu" and isinstance(source, str)):
+        return _launch(source, args, device, **options)
+    copies = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
+    for build, arguments in (("quick", copies), ("full", args)):
+        # The compiler warns if the two builds turn out to need different workspaces.
+        warning = mock.patch.object(
+            building, "logger", mock.Mock(**{"warning.side_effect": AssertionError})
+        )
+        with mock.patch.dict(os.environ, JITKIT_CPU_BUILD=build), warning:
+            _launch(source, arguments, device, **options)
+    for quick, full in zip(copies, args, strict=True):
+        if isinstance(full, np.ndarray):
+            bits = f"u{full.itemsize}"
+            np.testing.assert_array_equal(quick.view(bits), full.view(bits), source)
+
+
+def _launch(source, args, device, grid=1, block=32, **options):
     kernel = jk.from_source(source, "k") if isinstance(source, str) else source
     moved = [torch.from_numpy(x).to(device) if isinstance(x, np.ndarray) else x for x in args]
     kernel[grid](*moved, block=block, device=device, **options)

@@ -19,7 +19,7 @@ def test_printf(capfd):
         if (t % 20 != 1) return;
         printf("%d %s %5.2f %lx %c|%*d|%%\n", -t, "a", t / 4.f, 1l << t, 'z', 3, t);
     }"""
-    run(source, block=50)
+    run(source, block=50, both_builds=False)
     lines = [f"{-t} a {t / 4:5.2f} {1 << t:x} z|{t:3}|%" for t in (1, 21, 41)]
     assert capfd.readouterr().out.splitlines() == lines
 

@@ -64,7 +64,7 @@ class Tagged(torch.Tensor):
     pass
 
 
-def test_plain_subclasses_stay_on_the_fast_path_after_any_warm_up():
+def test_plain_subclasses_stay_on_the_fast_path_after_any_warm_up(full_builds):
     x, y, entered = torch.nn.Parameter(torch.ones(4)), torch.ones(4).as_subclass(Tagged), []
     out = torch.zeros(4)
     for watch in (None, lambda frame, event, _: event == "call" and entered.append(frame.f_code)):

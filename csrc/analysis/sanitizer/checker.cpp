@@ -10,8 +10,8 @@ constexpr uint64_t kStackBytes = 2 << 20;  // This is more stack than device fun
 
 }  // namespace
 
-CheckedLaunch::CheckedLaunch(const Launch& launch, CpuEntry entry, uint64_t workspace_bytes)
-    : launch(launch), entry(entry), workspace_bytes(workspace_bytes), writes(launch.grid.volume()) {
+CheckedLaunch::CheckedLaunch(const Launch& launch, uint64_t workspace_bytes)
+    : launch(launch), workspace_bytes(workspace_bytes), writes(launch.grid.volume()) {
   for (const Origin& origin : origins_of(*launch.slots)) {
     Region& region = parameters.emplace_back();
     if (!origin.slot) continue;

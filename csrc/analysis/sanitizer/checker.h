@@ -15,13 +15,12 @@ namespace jitkit::sanitizer {
 
 // The state that all workers of one launch share.
 struct CheckedLaunch {
-  CheckedLaunch(const Launch& launch, CpuEntry entry, uint64_t workspace_bytes);
+  CheckedLaunch(const Launch& launch, uint64_t workspace_bytes);
 
   // Gives the tag of the struct's field that holds this address, or zero.
   uint64_t tag_of_field(uint64_t address) const;
 
   const Launch& launch;
-  const CpuEntry entry;
   const uint64_t workspace_bytes;
   std::deque<Footprint> footprints;
   std::vector<Region> parameters;

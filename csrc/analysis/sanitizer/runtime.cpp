@@ -9,12 +9,12 @@ namespace {
 
 class CheckedFunction final : public Function {
  public:
-  CheckedFunction(std::shared_ptr<Function> device, CpuEntry entry)
-      : Function(device->needs), device_(std::move(device)), entry_(entry) {}
+  explicit CheckedFunction(std::shared_ptr<Function> device)
+      : Function(device->needs), device_(std::move(device)) {}
 
   void launch(const Launch& launch) override {
     if (!launch.layouts) fail(Fault::launch, "this binary is checked, but the launch is not.");
-    CheckedLaunch checked(launch, entry_, needs.scratch);
+    CheckedLaunch checked(launch, needs.scratch);
     Launch outer = launch;
     outer.params = reinterpret_cast<char*>(&checked);
     try {
@@ -30,7 +30,6 @@ class CheckedFunction final : public Function {
 
  private:
   const std::shared_ptr<Function> device_;
-  const CpuEntry entry_;
 };
 
 Checker& checker_of(const CpuLaunch* launch) {
@@ -52,14 +51,14 @@ int32_t run_check(const CpuLaunch* launch, Check check) {
   }
 }
 
-// The CPU device loads this in place of a checked kernel's entry.
+// The CPU device calls this in place of a checked kernel's entry.
 void run_blocks(const CpuLaunch* launch, void* workspace, uint64_t first, uint64_t last) {
   const auto& run = *static_cast<const cpu::Run*>(launch);
   auto& checked = *static_cast<CheckedLaunch*>(const_cast<void*>(run.params));
   bool has_stopped_it = false;
   try {
     Checker checker(run, checked, workspace);
-    checked.entry(&checker, workspace, first, last);
+    run.entry->load()(&checker, workspace, first, last);
     checker.report_reaches();
     has_stopped_it = !checker.failure.empty();
     if (has_stopped_it && checker.deadlocked) checker.report_deadlock();
@@ -88,9 +87,8 @@ std::map<std::string, uintptr_t> helpers() {
 
 NB_MODULE(_sanitizer, module) {
   python::translate_errors();
-  module.def("wrap", [](const python::LoadedFunction& plain, uintptr_t entry) {
-    return python::LoadedFunction{
-        std::make_shared<CheckedFunction>(plain.function, CpuEntry(entry))};
+  module.def("wrap", [](const python::LoadedFunction& plain) {
+    return python::LoadedFunction{std::make_shared<CheckedFunction>(plain.function)};
   });
   module.def("entry", [] { return uintptr_t(run_blocks); });
   module.def("helpers", helpers);

@@ -19,6 +19,7 @@ namespace {
 
 constexpr uint32_t kMaxShared = 227 * 1024;  // An H100's limit.
 constexpr float kWorthWakingNanoseconds = 30'000;
+constexpr uint64_t kRounds = 16;  // The chunks that each thread takes of a large grid.
 
 using Clock = std::chrono::steady_clock;
 using Memory = std::unique_ptr<void, decltype(&std::free)>;
@@ -80,14 +81,24 @@ uint64_t threads_for(uint64_t blocks, const Processors& processors, unsigned mos
 
 class CpuFunction final : public Function {
  public:
-  CpuFunction(Code code, Needs needs, PtxNeeds ptx_needs)
+  CpuFunction(Code code, Needs needs, PtxNeeds ptx_needs, CpuEntry supervisor, Promotion promotion)
       : Function(std::move(needs)),
         ptx_needs_(ptx_needs),
-        entry_(reinterpret_cast<CpuEntry>(code.get())),
+        supervisor_(supervisor),
+        tiers_(reinterpret_cast<CpuEntry>(code.get()), std::move(promotion)),
         code_(std::move(code)),
         crash_report_(this->needs.entry) {}
 
   void launch(const Launch& launch) override {
+    if (!tiers_.is_quick()) return run_grid(launch);
+    tiers_.before_launch();
+    const auto start = Clock::now();
+    run_grid(launch);
+    tiers_.after_launch(nanoseconds_since(start));
+  }
+
+ private:
+  void run_grid(const Launch& launch) {
     const uint64_t shared = uint64_t{launch.shared} + needs.static_shared;
     if (needs.shared_limit && shared > needs.shared_limit) {
       fail(Fault::launch, "the block needs ", shared, " bytes of shared memory (",
@@ -117,6 +128,7 @@ class CpuFunction final : public Function {
     run.cluster[0] = std::max(cluster.x, 1u);
     run.cluster[1] = std::max(cluster.y, 1u);
     run.cluster[2] = std::max(cluster.z, 1u);
+    run.entry = &tiers_.entry;
     run.sample = launch.sample;
     run.filter = launch.filter;
     // From here on, a whole cluster counts as one block.
@@ -131,7 +143,8 @@ class CpuFunction final : public Function {
     if (stop) throw Error(Fault::launch, run.failure.empty() ? "it was interrupted." : run.failure);
   }
 
- private:
+  CpuEntry entry() const { return supervisor_ ? supervisor_ : tiers_.entry.load(); }
+
   void run_blocks(Run& run, uint64_t first, uint64_t last) const {
     const size_t bytes = needs.scratch + run.dynamic_shared + kSharedMargin;
     const ExactArithmetic exact;
@@ -153,20 +166,21 @@ class CpuFunction final : public Function {
   void run_cluster(Run& run, uint64_t number, uint32_t size) const {
     Cluster cluster(size);
     Run own(run, run.stopped);
+    own.entry = run.entry;
     own.running_cluster = &cluster;
     const bool has_run = cluster.run([&](uint32_t rank, void* memory) {
       const uint64_t block = block_in_grid(own, number, rank);
-      entry_(&own, memory, block, block + 1);
+      entry()(&own, memory, block, block + 1);
     });
     if (!has_run) run.fail("out of memory for the blocks of a cluster.");
     if (!own.failure.empty()) run.failure = std::move(own.failure);
   }
 
   void run_filtered(Run& run, void* memory, uint64_t first, uint64_t last) const {
-    if (!run.filter) return entry_(&run, memory, first, last);
+    if (!run.filter) return entry()(&run, memory, first, last);
     while (first < last && !run.stopped) {
       const auto [start, end] = run.filter->next_run(first, last);
-      if (start < end) entry_(&run, memory, start, end);
+      if (start < end) entry()(&run, memory, start, end);
       first = end;
     }
   }
@@ -190,9 +204,11 @@ class CpuFunction final : public Function {
     const Processors processors;
     const uint64_t threads = is_small(blocks) ? 1 : threads_for(blocks, processors, most_threads);
     const auto start = Clock::now();
-    run_together(threads - 1, processors, [&] {
-      while (!run.stopped && spinning_grid.run_next()) {
-      }
+    in_rounds(run, 0, blocks, std::max(threads, blocks / kRounds), [&](uint64_t, uint64_t end) {
+      run_together(threads - 1, processors, [&] {
+        while (!run.stopped && spinning_grid.started() < end && spinning_grid.run_next()) {
+        }
+      });
     });
     record_block_time(nanoseconds_since(start) * threads / blocks);
   }
@@ -212,15 +228,36 @@ class CpuFunction final : public Function {
     const uint64_t rest = blocks - done;
     const Processors processors;
     const uint64_t threads = threads_for(rest, processors, most_threads);
-    const uint64_t chunk = std::max<uint64_t>(1, rest / (16 * threads));
-    std::atomic<uint64_t> next{done};
-    run_together(threads - 1, processors, [&] {
-      for (uint64_t first; !run.stopped && (first = next.fetch_add(chunk)) < blocks;) {
-        const auto start = Clock::now();
-        run_blocks(run, first, std::min(first + chunk, blocks));
-        if (first == done) record_block_time(nanoseconds_since(start) / chunk);
-      }
+    const uint64_t chunk = std::max<uint64_t>(1, rest / (kRounds * threads));
+    // Rounds hold whole chunks, since a kernel may interleave the blocks of one. So both builds
+    // give atomics the same order.
+    in_rounds(run, done, blocks, chunk * threads, [&](uint64_t begin, uint64_t end) {
+      std::atomic<uint64_t> next{begin};
+      run_together(threads - 1, processors, [&] {
+        for (uint64_t first; !run.stopped && (first = next.fetch_add(chunk)) < end;) {
+          const auto start = Clock::now();
+          run_blocks(run, first, std::min(first + chunk, end));
+          if (first == begin) record_block_time(nanoseconds_since(start) / chunk);
+        }
+      });
     });
+  }
+
+  // A quick build runs `size` blocks at a time, so that a long launch can go on with the full one.
+  template <class Round>
+  void in_rounds(Run& run, uint64_t first, uint64_t last, uint64_t size, Round round) {
+    for (; tiers_.is_quick() && last - first > size; first += size) {
+      const auto start = Clock::now();
+      round(first, first + size);
+      if (run.stopped) return;
+      try {
+        tiers_.during_launch(double{nanoseconds_since(start)} / size * (last - first - size));
+      } catch (...) {
+        run.stopped = 1;  // Blocks on other threads may be waiting for those that will not start.
+        throw;
+      }
+    }
+    round(first, last);
   }
 
   bool is_small(uint64_t blocks) const {
@@ -232,7 +269,8 @@ class CpuFunction final : public Function {
   }
 
   const PtxNeeds ptx_needs_;
-  const CpuEntry entry_;
+  const CpuEntry supervisor_;
+  Tiers tiers_;
   const Code code_;
   const CrashReport crash_report_;
   std::atomic<float> block_nanoseconds_{kWorthWakingNanoseconds};  // From the last launch.
@@ -271,8 +309,10 @@ class CpuDriver final : public Driver {
 
 Driver& driver() { return the_driver; }
 
-std::shared_ptr<Function> load(Code code, Needs needs, PtxNeeds ptx_needs) {
-  return std::make_shared<CpuFunction>(std::move(code), std::move(needs), ptx_needs);
+std::shared_ptr<Function> load(Code code, Needs needs, PtxNeeds ptx_needs, CpuEntry supervisor,
+                               Promotion promotion) {
+  return std::make_shared<CpuFunction>(std::move(code), std::move(needs), ptx_needs, supervisor,
+                                       std::move(promotion));
 }
 
 void interrupt() { interruptible_stop = 1; }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "drivers/cpu/abi.h"
+#include "drivers/cpu/promotion.h"
 #include "drivers/driver.h"
 
 namespace jitkit::cpu {
@@ -18,7 +19,10 @@ struct PtxNeeds {
   uint32_t most_cluster = 0;
 };
 
-std::shared_ptr<Function> load(Code code, Needs needs, PtxNeeds ptx_needs);
+// If there is a `supervisor`, as the sanitizer is, it runs the blocks by calling Run::entry. A
+// quick build comes with a `promotion`.
+std::shared_ptr<Function> load(Code code, Needs needs, PtxNeeds ptx_needs,
+                               CpuEntry supervisor = nullptr, Promotion promotion = {});
 
 // Counts the phases that mbarriers have begun on this thread, so that waiting lanes can sleep.
 inline thread_local uint64_t mbarrier_phases = 0;
@@ -37,6 +41,7 @@ struct Run : CpuLaunch {
   void fail(std::string message);  // Only the first failure is kept.
 
   std::atomic<int32_t>& stopped;
+  const std::atomic<CpuEntry>* entry = nullptr;  // The kernel's own.
   BlockFilter* filter = nullptr;
   std::string failure;
   mutable std::atomic<bool> deadlocked{false};  // set by the scheduler, before the kernel fails

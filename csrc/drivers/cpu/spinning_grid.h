@@ -18,6 +18,7 @@ class SpinningGrid {
       : blocks_(blocks), run_block_(std::move(run_block)) {}
   ~SpinningGrid();  // Waits for the extra threads.
 
+  uint64_t started() const { return next_; }
   bool run_next();   // Runs the next block, or returns false if every block has started.
   void note_spin();  // Adds a thread if the grid has stalled.
 

@@ -1,7 +1,9 @@
 """A kernel that host code launches: its plans, and what CUDA's runtime would say of it."""
 
+import contextlib
 import dataclasses
 import math
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -79,8 +81,11 @@ class HostKernel:
                 most_threads, bounds = _threads_that_fit(on_gpu, gpu), on_gpu.needs.max_threads
                 if block and math.prod(block) > min(most_threads, bounds or most_threads):
                     return HostPlan(None, on_gpu.shared, most_threads, bounds)
-            plan = self._provider.plan(call)
-            artifact = self._provider.build(call, target)[1]
+            # A thread that host code started cannot promote a quick build.
+            is_foreign = isinstance(threading.current_thread(), threading._DummyThread)
+            with modes.full_builds() if is_foreign else contextlib.nullcontext():
+                plan = self._provider.plan(call)
+            artifact = self._provider.build(call, target, full=False)[1]
             ptx, variables = artifact.asm["ptx"], [each.linkage for each in artifact.constants]
             self._pointers.add(self.name, ptx, variables, target.backend != "cpu")
             return HostPlan(

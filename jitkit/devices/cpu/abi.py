@@ -22,3 +22,7 @@ class Program:
     """The most blocks in a cluster, if the kernel declares a bound."""
     counters: str = ""
     """For a profiled kernel, its `counters.Table` as text."""
+    quick_stack: int = 0
+    """The bytes of stack that a quick build may take. With zero, there can be no quick build."""
+    variables: tuple[str, ...] = ()
+    """As in `Module`."""

@@ -80,6 +80,10 @@ class Module:
         self.functions: list[Function] = []
         self.spins = False
         """Whether any code emitted so far may busy-wait for another block."""
+        self.variables: list[str] = []
+        """The globals that two builds must share. They are weak until `codegen` links them."""
+        self.shows_functions = False
+        """Whether a kernel can see the address of a function."""
 
     def function(
         self, name: str, result: Type, params: Sequence[Type], *, exported: bool = False

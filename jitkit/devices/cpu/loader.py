@@ -6,7 +6,7 @@ the process if a large tensor lies between them.
 """
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from llvmlite import binding as llvm
@@ -20,9 +20,13 @@ from jitkit.support.locks import delaying_forks
 class LoadedObject:
     """A kernel's executable code, which is unmapped when this object is garbage-collected."""
 
-    def __init__(self, binary: bytes, helpers: Mapping[str, int]) -> None:
+    def __init__(
+        self, binary: bytes, helpers: Mapping[str, int], variables: Sequence[str] = ()
+    ) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(binary).export_symbol(cpu_abi.ENTRY)
         builder.add_current_process()
+        for name in variables:
+            builder.export_symbol(name)
         for name, address in helpers.items():
             builder.import_symbol(name, address)
         target = codegen.target_machine(machine.host())
@@ -33,6 +37,7 @@ class LoadedObject:
             except RuntimeError as error:
                 raise LaunchError(f"its CPU code cannot be loaded: {error}.") from error
             self.entry: int = library[cpu_abi.ENTRY]
+            self.variables: dict[str, int] = {name: library[name] for name in variables}
             # The code is not unloaded at exit, because another thread may still be running it.
             weakref.finalize(self, _unload, stack.pop_all()).atexit = False
 

@@ -11,7 +11,25 @@ _PRODUCT = re.compile(r"(%[-\w.]+) = mul (?:nsw )?<\d+ x i64> \S+, (?:splat \(i6
 _SHIFT = re.compile(
     r"(%[-\w.]+ = [al]shr (?:exact )?(<\d+ x i64>) (%[-\w.]+)), splat \(i64 (\d+)\)"
 )
+_ANY_SHIFT = re.compile(r"\n  ((%\w+) = [al]shr (?:exact )?(<(\d+) x i64>) [^,]+), (.+)")
 _NARROW_BITS = 16
+
+
+def with_all_counts_hidden(llvm_ir: str) -> str:
+    """For unoptimised code, in which neither products nor constant counts can be recognised."""
+    lengths: set[int] = set()
+
+    def hide(shift: re.Match[str]) -> str:
+        start, name, type, length, count = shift.groups()
+        lengths.add(int(length))
+        return f"""
+  {name}.zero = load {type}, ptr @hidden.zeros, align 8
+  {name}.count = or {type} {name}.zero, {count}
+  {start}, {name}.count"""
+
+    text = _ANY_SHIFT.sub(hide, llvm_ir)
+    zeros = f"@hidden.zeros = internal global [{max(lengths, default=0)} x i64] zeroinitializer"
+    return f"{text}\n{zeros}" if lengths else text
 
 
 def with_hidden_counts(optimised_ir: str) -> str | None:

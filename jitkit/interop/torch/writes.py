@@ -162,7 +162,7 @@ class _Variants:
     ) -> tuple[set[int], Any, Any]:
         target = self._target(first)
         call = self.describe(config, integers, target.backend == "cpu")
-        recipe, artifact = self._jit.build(call, target)
+        recipe, artifact = self._jit.build(call, target, full=False)
         slots = with_fields(recipe.slots(artifact))
         indices = {slot.tensor_argument for slot in slots if slot.param.written}
         # A tuned parameter that is a tuple moves the arguments after it.

@@ -23,11 +23,7 @@ keep_with(LocalSteps())
 def fetch(recipe: Recipe, title: str, build: Callable[[], Built]) -> Artifact:
     """The recipe's artifact, from a cache or else from `build`."""
     local_store = local.current()
-    tiers: list[Store] = [local_store]
-    if location := os.environ.get("JITKIT_SHARED_CACHE"):
-        from jitkit.jit.cache import shared
-
-        tiers.append(shared.at(location))
+    tiers = [local_store, *_shared_tiers()]
     if not (entry := find(local_store, recipe.key, FileDigests(recipe.roots))):
         # When several processes miss at once, one compiles and the others then find its entry.
         with local_store.lock(recipe.key):
@@ -52,6 +48,30 @@ def reuse(key: str, label: str, build: Callable[[], Artifact]) -> Artifact:
     artifact = build()
     save(store, key, files, Entry("kernel", label, [], artifact.to_bytes()))
     return artifact
+
+
+def find_step(key: str, *, everywhere: bool) -> Artifact | None:
+    """Finds what `save_step` kept. The shared tier may be slow to say no, so it is optional."""
+    local_store, files = local.current(), FileDigests(())
+    entry = find(local_store, key, files)
+    for store in _shared_tiers() if everywhere and not entry else ():
+        if entry := find(store, key, files):
+            save(local_store, key, files, entry)
+    return Artifact.from_bytes(entry.body) if entry else None
+
+
+def save_step(key: str, label: str, artifact: Artifact) -> None:
+    """Keeps, in every tier, a step of a build that depends on no file."""
+    for store in (local.current(), *_shared_tiers()):
+        save(store, key, FileDigests(()), Entry("kernel", label, [], artifact.to_bytes()))
+
+
+def _shared_tiers() -> list[Store]:
+    if not (location := os.environ.get("JITKIT_SHARED_CACHE")):
+        return []
+    from jitkit.jit.cache import shared
+
+    return [shared.at(location)]
 
 
 def _build_and_save(

@@ -18,7 +18,14 @@ from jitkit.devices.cpu.ptx.suspension import Suspension
 from jitkit.devices.cpu.ptx.symbols import Symbols
 from jitkit.devices.cpu.ptx.syntax import Address, Body
 from jitkit.devices.cpu.ptx.threads import Dimensions
-from jitkit.devices.cpu.ptx.warp import CONTEXT_TYPES, Context, Frame, Warp, stack_floor
+from jitkit.devices.cpu.ptx.warp import (
+    CONTEXT_TYPES,
+    STACK_BYTES,
+    Context,
+    Frame,
+    Warp,
+    stack_floor,
+)
 from jitkit.model.debugging import PTX_MARK
 
 _LONG = 600
@@ -65,6 +72,8 @@ def lower(
         param_offsets=tuple(symbols.params.offsets.values()),
         cluster_dims=clusters.declared_dims(body),
         most_cluster=max(body.directives.get(".maxclusterrank", ()), default=0),
+        quick_stack=_quick_stack(symbols),
+        variables=tuple(module.variables),
     )
 
 
@@ -100,6 +109,16 @@ class DeviceFunction:
         ):
             fn.call(VOID, self._name, *context, mask, *buffers)
         return results
+
+
+def _quick_stack(symbols: Symbols) -> int:
+    """A quick build has larger stack frames, so it could not recurse as deeply. Nor would its
+    functions' addresses equal those of the full build.
+    """
+    if symbols.module.shows_functions or any(map(symbols.calls.recurses, symbols.functions)):
+        return 0
+    # Calls check the stack against their limit. The blocks of a cluster have four times as much.
+    return STACK_BYTES // 2 if symbols.functions else 3 * STACK_BYTES
 
 
 def _lower_kernel(name: str, plan: Plan, machine: Machine) -> tuple[Function, Frame, Suspension]:

@@ -73,7 +73,7 @@ def bound_address(fn: Function, launch: Value, symbols: Symbols, variable: Varia
 
 def _named(warp: Warp, name: str, lane: Value) -> Value:
     if name in warp.symbols.functions:
-        return lanes.address(warp.fn, Value(PTR, f"@{warp.symbols.link_name(name)}"))
+        return lanes.address(warp.fn, warp.symbols.function_address(name))
     if name == "%laneid":
         return lane
     if name in _LANE_MASKS:

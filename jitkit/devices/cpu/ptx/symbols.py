@@ -160,8 +160,14 @@ class Symbols:
             kind = "constant" if variable.space == "const" else "global"
             data = self._initialiser(variable)
             align = max(variable.align, 16)
-            self.module.globals[name] = f"{name} = internal {kind} {data}, align {align}"
+            linkage = "internal" if variable.name.startswith(syntax.COMPILERS_VARIABLES) else "weak"
+            self.module.variables += [name[1:]] if linkage == "weak" else []
+            self.module.globals[name] = f"{name} = {linkage} {kind} {data}, align {align}"
         return Value(PTR, name)
+
+    def function_address(self, name: str) -> Value:
+        self.module.shows_functions = True
+        return Value(PTR, f"@{self.link_name(name)}")
 
     def table(self, values: tuple[int, ...], type: Type = I32) -> Value:
         """Returns a pointer to a constant array of integers."""
@@ -237,7 +243,7 @@ class Symbols:
         if isinstance(operand, Variable) and operand.space in ("global", "const"):
             return self.global_address(operand).ref
         if isinstance(operand, Name) and operand.text in self.functions:
-            return f"@{self.link_name(operand.text)}"
+            return self.function_address(operand.text).ref
         raise ValueError(f"an initialiser refers to {syntax.describe(operand)}")
 
 

@@ -13,6 +13,8 @@ from jitkit.errors import UnsupportedError
 
 WARP = 32
 ALL_LANES = (1 << WARP) - 1
+COMPILERS_VARIABLES = ("$str", "__cudart_")
+"""How the names of NVRTC's own read-only variables start."""
 
 _PLAIN_ACCESSES = ("ld", "st", "atom", "red", "cvta")
 _SPACES = ("global", "shared", "shared::cta", "shared::cluster")

@@ -15,6 +15,7 @@ from jitkit.devices.cpu.ptx.counting.accesses import Request
 from jitkit.devices.cpu.ptx.counting.operations import Amount
 from jitkit.devices.cpu.ptx.rules.table import Op
 from jitkit.devices.cpu.ptx.syntax import (
+    COMPILERS_VARIABLES,
     Address,
     Body,
     Immediate,
@@ -201,7 +202,7 @@ _RETURN = Instruction(opcode("ret"), [], [], "")
 def _is_state(operand: Operand) -> bool:
     """Whether it may lead to a writable variable. Strings and libdevice's tables do not."""
     variable = operand.base if isinstance(operand, Address) else operand
-    if not isinstance(variable, Variable) or variable.name.startswith(("$str", "__cudart_")):
+    if not isinstance(variable, Variable) or variable.name.startswith(COMPILERS_VARIABLES):
         return False
     return variable.space == "global" or not all(isinstance(x, Immediate) for x in variable.initial)
 
