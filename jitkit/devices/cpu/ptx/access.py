@@ -17,7 +17,7 @@ from jitkit.devices.cpu.ptx.warp import Warp, invariant_load, unlikely
 from jitkit.model import cpu_abi
 
 _CACHE_LINE = 64
-_FURTHEST_PREFETCH = 512
+_PREFETCH_DISTANCE = 2048
 # A vector load may span a gap of this many elements that no lane needs.
 _LONGEST_GAP = 3
 
@@ -156,6 +156,11 @@ class Access:
         if shape.is_varying or not mask or any(offset % self._size for offset in shape.offsets):
             return None, []
         pattern = Pattern(shape, self._size, self._count, mask)
+        is_fixed = self._space == "shared" and shape.known == shapes.EXACT
+        if is_fixed and self._warp.is_fused and self._warp.known_mask:
+            # LLVM can then pass whole vectors from each store to the next load, in registers.
+            starts = [shape.low[lane] // self._size for lane in shape.leaders]
+            return pattern, pattern.aligned_runs(starts, self._piece)
         runs = pattern.runs(gap)
         return (pattern, runs) if len(runs) <= FEW or self._warp.is_hot else (None, [])
 
@@ -214,8 +219,8 @@ class Access:
 
     def _prefetch_after(self, pointer: Value, size: int) -> None:
         """Prefetches the memory after this access, which later warps and blocks usually need."""
-        distance = max(size, min(3 * size, _FURTHEST_PREFETCH))
-        for offset in range(distance, distance + size, _CACHE_LINE) if size >= _CACHE_LINE else ():
+        offsets = range(_PREFETCH_DISTANCE, _PREFETCH_DISTANCE + size, _CACHE_LINE)
+        for offset in offsets if 2 * size >= _CACHE_LINE else ():
             read, keep, data = (constant(I32, code) for code in (0, 3, 1))
             ahead = self._fn.offset(pointer, offset)
             self._fn.call(VOID, "llvm.prefetch.p0", ahead, read, keep, data)

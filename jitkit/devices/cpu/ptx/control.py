@@ -32,7 +32,7 @@ class Control:
         loops = (latch.loop for latch in plan.blocks if latch not in self.suspension.yields)
         self._looping = {block for loop in loops for block in loop}
         self._hot = _hot_blocks(plan)
-        self._masks = known_masks(plan)
+        self._masks, warp.is_fused = known_masks(plan), plan.body.is_fused
 
     def lower(self) -> None:
         fn, first = self._fn, self._plan.blocks[0]

@@ -28,8 +28,8 @@ from jitkit.model import cpu_abi
 
 _BLOCKS_IN_A_ROW = 128
 _DESCRIBED_BYTES = 1 << 18
-_WARPS_IN_A_BATCH = 256
-_BYTES_IN_A_BATCH = 128 << 10
+_FRAME_BYTES_IN_A_BATCH = 64 << 10
+_SHARED_BYTES_IN_A_BATCH = 16 << 10  # It is accessed at random, so it has to stay in the L1 cache.
 
 
 class _Resident(NamedTuple):
@@ -112,8 +112,8 @@ class Entry:
             return 1
         if symbols.checks or self._is_debugged:  # These track one block at a time.
             return 1
-        size = symbols.warps * self._frame_size + symbols.static_shared
-        return max(1, min(_WARPS_IN_A_BATCH // symbols.warps, _BYTES_IN_A_BATCH // size))
+        by_frames = _FRAME_BYTES_IN_A_BATCH // (symbols.warps * self._frame_size)
+        return max(1, min(by_frames, _SHARED_BYTES_IN_A_BATCH // max(symbols.static_shared, 1)))
 
     def _clear_reserved(self, block: _Resident) -> None:
         if self._symbols.uses(RESERVED_SHARED):

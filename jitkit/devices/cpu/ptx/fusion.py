@@ -33,6 +33,7 @@ from jitkit.devices.cpu.ptx.syntax import (
 # Limits on the compile time: the instructions that are left, and all that are looked at.
 _MOST_KEPT = 2500
 _MOST_VISITED = 40_000
+_TILE_LOADS = 8
 
 Values = dict[Register, Known]
 """The registers whose values are known. No code computes them until they stop being known."""
@@ -184,6 +185,8 @@ class _Copy:
         values, code = dict(values), copy.instructions
         for item in block.instructions:
             if waits.is_barrier(item.opcode):
+                if self._warp == 0 and _reads_tile(block):
+                    code.append(item.derive("membar.cta", [], []))
                 continue
             known = list(filter(None, (self._known(x, values) for x in item.inputs)))
             is_known = len(known) == len(item.inputs) and evaluation.can_evaluate(item)
@@ -251,6 +254,15 @@ class _Copy:
         constant = Register("%known", operand.bits if isinstance(operand, Register) else 32)
         code.append(self._fuser.template.move(constant, Table(value)))
         return constant
+
+
+def _reads_tile(block: Block) -> bool:
+    """Whether a block reads so much shared memory that LLVM must not see what was stored there.
+
+    It would extract each element from a stored vector, which is slower than loading it again.
+    """
+    loads = (item for item in block.instructions if item.opcode.name == "ld")
+    return sum(len(item.outputs) for item in loads if item.opcode.has("shared")) >= _TILE_LOADS
 
 
 def _straightened(entry: Block) -> Block:

@@ -69,6 +69,11 @@ class Pattern:
             return spans
         return [Run(*place, self._count) for place in self._records]
 
+    def aligned_runs(self, starts: Sequence[int], piece: int) -> list[Run]:
+        """Returns the aligned vectors that hold the elements, given where each group starts."""
+        firsts = {(group, at - (starts[group] + at) % piece) for group, at in self.writers}
+        return [Run(*first, piece) for first in sorted(firsts)]
+
     def to_lanes(
         self, fn: Function, runs: list[Run], loaded: list[Value], piece: int
     ) -> list[Value]:

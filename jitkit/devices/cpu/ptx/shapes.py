@@ -70,6 +70,14 @@ class Shape(NamedTuple):
         """The same shape without its knowledge of the low bits."""
         return self._replace(known=0, low=ZEROS)
 
+    def plus(self, offset: int, bits: int) -> "Shape":
+        modulus = 1 << min(self.known, bits)
+        return (
+            self._replace(low=tuple((low + offset) % modulus for low in self.low))
+            if offset
+            else self
+        )
+
     def split(self, groups: int) -> "Shape":
         """Returns the shape of the same value, described with more groups."""
         if groups == self.groups:

@@ -55,7 +55,7 @@ class WarpValue(NamedTuple):
 
     def plus(self, fn: Function, offset: int) -> "WarpValue":
         parts = [fn.binary("add", part, offset) for part in self.parts] if offset else self.parts
-        return WarpValue(self.shape.geometry, parts, self.origins)
+        return WarpValue(self.shape.plus(offset, self.bits), parts, self.origins)
 
     def narrowed(self, fn: Function) -> "WarpValue":
         """Returns the value truncated to 32 bits."""

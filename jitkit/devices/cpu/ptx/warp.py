@@ -116,6 +116,7 @@ class Warp:
         self.frame: Frame | None = None
         self.in_loop = False
         """Whether the warp may run the current block again before any other warp runs."""
+        self.is_fused = False
         self.is_hot = False
         """Whether the current block is worth longer code that runs faster."""
         self.synced_by_scheduler = False
