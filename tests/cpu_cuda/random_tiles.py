@@ -51,7 +51,7 @@ class TileGenerator(Generator):
         return "\n  ".join(parts + [self.pick(*kinds) for _ in range(self.random.randint(2, 4))])
 
     def index(self):
-        """Returns a number from 0 to 127, which depends on the thread alone."""
+        """Returns a number from 0 to 127, which depends on no data."""
         base, divisor = (
             self.pick("t", "t", self.position, *self.axes),
             self.pick(2, 3, 8, 10, 16, 32),
@@ -64,6 +64,8 @@ class TileGenerator(Generator):
             f"(({base} - 40) % {divisor} + {divisor})",
             f"(({base} ^ {base} >> {self.pick(1, 2, 3)}) & 127)",
             f"(127 - {base})",
+            f"({base} & 15 | blockIdx.x << {self.pick(3, 4, 5)})",
+            f"(({base} + 32 * blockIdx.x ^ {self.pick('t', *self.axes)} + n * 8) & 127)",
             f"({base} < {divisor} ? {base} : {divisor})",
         )
 
@@ -128,7 +130,11 @@ class TileGenerator(Generator):
 
     def read(self):
         place = f"{self.index()} % T * {self.pick(1, 3, 8)}"
-        return f"{self.variable()} += tile[{place}]; __syncthreads();"
+        row = f"({self.index()} * 4u + n - 1000)"
+        some = (f"tile[({row} {self.pick(*'+|')} {at}) % (4 * T)]" for at in range(self.pick(2, 4)))
+        adjacent = (f"tile[{row} % T * 4 {self.pick(*'+|')} {at}] * {at + 2}" for at in range(4))
+        total = self.pick(f"tile[{place}]", " ^ ".join(some), " + ".join(adjacent))
+        return f"{self.variable()} += {total}; __syncthreads();"
 
     def tree(self):
         header, step = self.pick(

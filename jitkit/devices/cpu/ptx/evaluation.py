@@ -29,6 +29,13 @@ def _remainder(a: int, b: int) -> int | None:
     return abs(a) % abs(b) * (-1 if a < 0 else 1) if b else None
 
 
+def _insert_field(field: int, word: int, start: int, length: int) -> int | None:
+    if start + length > 64:
+        return None
+    mask = ((1 << length) - 1) << start
+    return word & ~mask | field << start & mask
+
+
 # Each instruction without its types, with its function and its number of operands.
 _FUNCTIONS: dict[str, tuple[_Function, int]] = {
     "mov": (operator.pos, 1),
@@ -50,6 +57,7 @@ _FUNCTIONS: dict[str, tuple[_Function, int]] = {
     "xor": (operator.xor, 2),
     "shl": (lambda a, count: a << min(count, 64), 2),
     "shr": (operator.rshift, 2),
+    "bfi": (_insert_field, 4),
     "selp": (lambda a, b, condition: a if condition else b, 3),
     **{f"setp.{word}": (getattr(operator, name), 2) for word, name in _COMPARISONS.items()},
 }
@@ -63,7 +71,7 @@ def can_evaluate(item: Instruction) -> bool:
 
 
 def evaluate(item: Instruction, operands: Sequence[Known]) -> Known | None:
-    """Returns an instruction's result as signed numbers, or None if it divides by zero."""
+    """Returns an instruction's result as signed numbers, or None if that is not well defined."""
     return _evaluate(item.opcode, tuple(operands))
 
 

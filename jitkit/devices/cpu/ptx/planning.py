@@ -11,6 +11,7 @@ from jitkit.devices.cpu.ptx.calls import Counters, Preparer
 from jitkit.devices.cpu.ptx.divergence import Plan
 from jitkit.devices.cpu.ptx.exits import separate_exits
 from jitkit.devices.cpu.ptx.parser import Unit
+from jitkit.devices.cpu.ptx.rebasing import rebase_shared
 from jitkit.devices.cpu.ptx.register_tiles import reorder_products, unroll_products
 from jitkit.devices.cpu.ptx.regrouping import regroup
 from jitkit.devices.cpu.ptx.suspension import needs_scheduler
@@ -98,9 +99,9 @@ def _improved(plan: Plan) -> Plan:
         return plan
     # Regrouping could part a mirror from its original.
     plan = plan if symbols.threads.mirrors else regroup(plan)
-    is_tuned = not (symbols.is_quick or symbols.checks)
-    plan = unroll_products(plan) if is_tuned else plan
-    widen_accesses(plan)
-    if is_tuned:
+    if not (symbols.is_quick or symbols.checks):
+        plan = unroll_products(plan)
+        rebase_shared(plan)
+        widen_accesses(plan)
         reorder_products(plan)
     return plan

@@ -12,7 +12,7 @@ from jitkit.devices.cpu.ptx.evaluation import Known
 from jitkit.devices.cpu.ptx.symbols import Symbols
 from jitkit.devices.cpu.ptx.syntax import Instruction, Operand, Register, Statement, Table
 
-_IRREGULAR = ("shr", "div", "rem", "and", "xor", "sub")
+_IRREGULAR = ("shr", "div", "rem", "and", "or", "xor", "sub", "bfi")
 
 
 def tabulate(statements: list[Statement], symbols: Symbols) -> list[Statement]:

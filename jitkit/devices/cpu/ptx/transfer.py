@@ -104,11 +104,17 @@ def _on_low_bits(a: Shape, bits: int, known: int, function: Callable[[int], int]
 def _bitwise(opcode: Opcode, bits: int, a: Shape, b: Shape) -> Shape | None:
     if b.constant is None:
         a, b = b, a
-    if b.constant is None:
-        disjoint = opcode.name != "and" and (_fits_below(a, b) or _fits_below(b, a))
-        return _sum(a, b, bits) if disjoint else None
-    mask = b.constant % (1 << bits)
     function = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}[opcode.name]
+    if b.constant is None:
+        if opcode.name != "and" and (_fits_below(a, b) or _fits_below(b, a)):
+            return _sum(a, b, bits)
+        known = min(a.known, b.known)
+        lows = [tuple(low % (1 << known) for low in x.low) for x in (a, b)]
+        if not all(x._replace(low=low).is_carry_free for x, low in zip((a, b), lows, strict=True)):
+            return None
+        low = list(map(function, *lows))
+        return make(bits, a.groups, shapes.relative(low, a.groups), known, low)
+    mask = b.constant % (1 << bits)
     known = a.known
     if opcode.name == "and":
         known += shapes.trailing_zeros([mask >> known], bits)
@@ -140,6 +146,17 @@ def _divide(opcode: Opcode, bits: int, a: Shape, b: Shape) -> Shape | None:
     if opcode.name == "div":
         return _shift_right(opcode, bits, a, shapes.constant(divisor.bit_length() - 1))
     return _bitwise(opcode._replace(name="and"), bits, a, shapes.constant(divisor - 1))
+
+
+def _insert_field(opcode: Opcode, bits: int, a: Shape, b: Shape, *field: Shape) -> Shape | None:
+    start, length = (operand.constant for operand in field)
+    if start is None or length is None or start + length > bits:
+        return None
+    mask, masking = ((1 << length) - 1) << start, opcode._replace(name="and")
+    moved = _times(a, 1 << start, bits)
+    inserted = moved and _bitwise(masking, bits, moved, shapes.constant(mask))
+    kept = _bitwise(masking, bits, b, shapes.constant(~mask))
+    return _sum(inserted, kept, bits)
 
 
 def _compare(opcode: Opcode, a: Shape, b: Shape) -> Shape | None:
@@ -177,4 +194,5 @@ _RULES: dict[str, tuple[Callable[..., Shape | None], int]] = {
     "and": (_bitwise, 2),
     "or": (_bitwise, 2),
     "xor": (_bitwise, 2),
+    "bfi": (_insert_field, 4),
 }
