@@ -166,7 +166,9 @@ class Access:
 
     @property
     def _expected_mask(self) -> int:
-        return self._warp.known_mask or ALL_LANES
+        """The lanes that are known to be active, or else are likely to be."""
+        masks = set(self._warp.symbols.threads.masks)
+        return self._warp.known_mask or (masks.pop() if len(masks) == 1 else ALL_LANES)
 
     @property
     def _piece(self) -> int:

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from jitkit.devices.cpu.ptx import flow, shapes, spinning, waits
+from jitkit.devices.cpu.ptx import flow, placement, shapes, spinning, waits
 from jitkit.devices.cpu.ptx.divergence import Plan
 from jitkit.devices.cpu.ptx.flow import Block
 from jitkit.devices.cpu.ptx.rules import table
 from jitkit.devices.cpu.ptx.shapes import VARYING, Shape
-from jitkit.devices.cpu.ptx.symbols import Symbols
-from jitkit.devices.cpu.ptx.syntax import Body, Instruction, Name, Not, Operand, Register
+from jitkit.devices.cpu.ptx.syntax import Instruction, Name, Not, Operand, Register
 
 _ATOMICS = ("atom", "red")
 _PLAIN_EFFECTS = ("ld", "ldu", "st", "bar", "barrier", "shfl", "vote", "membar", *_ATOMICS)
@@ -67,9 +66,13 @@ class _BlockPlan(Plan):
         return super().result_shape(instruction, block) if is_repeatable else VARYING
 
 
-def find(body: Body, symbols: Symbols) -> Cuts | None:
+def find(kernel: Plan) -> Cuts | None:
     """Returns a kernel's cuts, or None if its warps cannot be fused or would gain nothing."""
-    if symbols.warps == 1 or symbols.has_partial_warp or body.has_subroutines:
+    body, symbols = kernel.body, kernel.symbols
+    if symbols.warps == 1 or body.has_subroutines:
+        return None
+    # The last warp's spare lanes become mirrors, since each copy can have a pattern of its own.
+    if symbols.has_partial_warp and not (symbols.threads.is_one_row and placement.may_move(body)):
         return None
     if any(variable.space == "local" for variable in symbols.used_variables):
         return None
@@ -90,6 +93,8 @@ def find(body: Body, symbols: Symbols) -> Cuts | None:
     counts = (count for count in range(2, most + 2) if symbols.warps % count == 0)
     warps = symbols.warps if places else max(counts, default=0)
     short = [latch for latch, count in chains.items() if 0 < count * warps <= 2 * _MOST_CHAINS]
+    if symbols.has_partial_warp or placement.has_scattered_accesses(kernel):
+        short = []  # Side by side, the warps would touch too many cache lines.
     places |= {latch.loop[0] for latch in short}
     if not places:
         return None

@@ -74,7 +74,8 @@ class Plan:
         self.facts = {
             block: Facts(suspends=block.starts_with(waits.is_barrier)) for block in self.blocks
         }
-        self.facts[self.blocks[0]].incomplete = not body.is_kernel or symbols.has_partial_warp
+        is_partial = symbols.has_partial_warp and not body.is_fused
+        self.facts[self.blocks[0]].incomplete = is_partial or not body.is_kernel
         self.shapes = dict.fromkeys(body.params, VARYING)
         self._stable = self._find_stable()
         self._changed = True

@@ -60,6 +60,8 @@ class Entry:
         self._fused, self._is_debugged = fused, debugged
         self._symbols, self._kernel, self._suspension = symbols, kernel, suspension
         self._frame_size = frame.size
+        self._order = (0, 1, 2)
+        """The grid's axes, starting with the one along which blocks are numbered."""
         self._batch = self._batch_size()
         self._frames_offset = cpu_abi.SCHEDULE_BYTES if suspension.needs_scheduler else 0
         frames_end = self._frames_offset + self._batch * symbols.warps * frame.size
@@ -86,16 +88,18 @@ class Entry:
         memory is read along its rows.
         """
         fn, zero = self._fn, constant(I64, 0)
+        if by_rows:
+            self._order = self._symbols.threads.order
         if self._batch > 1:
             with self._each_batch(self._batch) as batch:
                 self._run_in_rounds(lambda: self._each_resident(*batch))
         elif by_rows and not self._is_debugged:
             with (
-                self._each_row_segment() as (start, end, y, z),
+                self._each_row_segment() as (start, end, *across),
                 self._each_warp() as warp,
-                fn.loop(start, end) as x,
+                fn.loop(start, end) as along,
             ):
-                block = self._resident(zero, [x, y, z])
+                block = self._resident(zero, [along, *across])
                 self._run(block, warp, self._lanes_of(warp), constant(I32, START))
         else:
             with self._each_block(self._first, self._last) as (_, coordinates):
@@ -161,8 +165,8 @@ class Entry:
 
         frames = fn.offset(self._workspace, self._frames_offset)
         shared = nth(self._shared, symbols.static_shared)
-        no_warp = constant(I32, 0)
-        context = Context(self._launch, self._workspace, shared, self._floor, no_warp, *coordinates)
+        no_warp, place = constant(I32, 0), (coordinates[self._order.index(x)] for x in range(3))
+        context = Context(self._launch, self._workspace, shared, self._floor, no_warp, *place)
         return _Resident(context, nth(frames, symbols.warps * self._frame_size))
 
     @contextmanager
@@ -172,8 +176,8 @@ class Entry:
 
     @contextmanager
     def _each_row_segment(self) -> Iterator[list[Value]]:
-        """Loops over ranges of blocks that differ only in x, so that LLVM can hoist what depends on
-        y and z.
+        """Loops over ranges of blocks that differ only in the first axis, so that LLVM can hoist
+        what depends on the others.
         """
         fn, position = self._fn, self._fn.variable(I64)
         fn.store(self._first, position)
@@ -190,7 +194,7 @@ class Entry:
             fn.branch(fn.compare("ult", following, self._last), again, done)
 
     def _grid(self) -> list[Value]:
-        offsets = (cpu_abi.LAUNCH.offsets["grid"] + 4 * index for index in range(3))
+        offsets = (cpu_abi.LAUNCH.offsets["grid"] + 4 * axis for axis in self._order)
         return [launch_field(self._fn, self._launch, offset, I32) for offset in offsets]
 
     def _coordinates(self, number: Value) -> list[Value]:

@@ -240,6 +240,11 @@ class _Copy:
         everyone = self._fuser.symbols.known(operand)
         if everyone is None or len(everyone) == 1:
             return everyone
+        threads = self._fuser.symbols.threads
+        if threads.is_one_row:
+            everyone = (everyone[: threads.total] + everyone[threads.total - 1 :][:1] * WARP)[
+                : len(everyone)
+            ]
         starts = range(WARP * self._warp, len(everyone), WARP * self._cuts.warps)
         return evaluation.compact(sum((everyone[at : at + WARP] for at in starts), ()))
 

@@ -64,7 +64,7 @@ def lower(
     may_fuse = not (quick or checked or counters or debugged or suspension.yields)
     fused = _lower_fused(plan, machine) if may_fuse else None
     driver = Entry(symbols, kernel, frame, suspension, fused, debugged)
-    driver.lower(by_rows=symbols.threads.order[0] == 0 and block[1] > 1 and _only_streams(plan))
+    driver.lower(by_rows=symbols.threads.rows > 1 and _only_streams(plan))
     return abi.Program(
         str(module),
         driver.workspace_size,

@@ -27,21 +27,28 @@ _SCATTERED = 2 * WARP
 
 def choose(block: Dimensions, body: Body, plan_for: Callable[[Threads], Plan]) -> Plan:
     """Returns the plan of the layout whose accesses cost least."""
-    instructions = [item for item in body.statements if isinstance(item, Instruction)]
-    if not all(map(_may_move, instructions)):
-        return plan_for(threads.padded(block, instructions))
+    if not may_move(body):
+        return plan_for(threads.padded(block, body))
     plan = plan_for(threads.mirrored(block, (0, 1, 2)))
-    if _cost(plan, only_scattered=True):
+    if has_scattered_accesses(plan):
         orders = [order for order in ((1, 0, 2), (2, 0, 1)) if block[order[0]] > 1]
         for other in (plan_for(threads.mirrored(block, order)) for order in orders):
             plan = other if 4 * _cost(other) < 3 * _cost(plan) else plan
     return plan
 
 
-def _may_move(item: Instruction) -> bool:
-    """Whether an instruction's effect is the same in any order of threads, and if a thread is run
-    by two lanes at once.
+def may_move(body: Body) -> bool:
+    """Whether a kernel's effect is the same in any order of threads, and if a thread is run by two
+    lanes at once.
     """
+    return all(_may_move(item) for item in body.statements if isinstance(item, Instruction))
+
+
+def has_scattered_accesses(plan: Plan) -> bool:
+    return _cost(plan, only_scattered=True) > 0
+
+
+def _may_move(item: Instruction) -> bool:
     if threads.sees_warps(item) or item.opcode.name in ("atom", "red", "trap", "brkpt", "mbarrier"):
         return False
     if item.opcode.name == "cp" and item.opcode.has("bulk", "mbarrier"):

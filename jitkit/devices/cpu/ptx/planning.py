@@ -53,8 +53,7 @@ def plan_kernel(
     if dense or counters:  # The profiler must see the warps that a GPU would have.
         plan = plan_for(threads.dense(block))
     elif checks or debugged:
-        instructions = (item for item in body.statements if isinstance(item, Instruction))
-        plan = plan_for(threads.padded(block, instructions))
+        plan = plan_for(threads.padded(block, body))
     else:
         plan = placement.choose(block, body, plan_for)
     layout = plan.symbols.threads
@@ -75,7 +74,7 @@ def plan_fused(plan: Plan) -> tuple[Plan, cuts.Cuts] | None:
     body, symbols = plan.body, plan.symbols
     if len(body.statements) > _VERY_LONG or needs_scheduler(plan):
         return None
-    found = cuts.find(body, symbols)
+    found = cuts.find(plan)
     if found is None or (blocks := fusion.fuse(found, symbols)) is None:
         return None
     fused = _improved(Plan(replace(body, is_fused=True), blocks, symbols))

@@ -53,7 +53,9 @@ class _Rebaser:
                 wanted = self._of(address.base)
                 base = bases.get(wanted.terms, address.base)
                 # The earlier base may have been written since.
-                base = bases[wanted.terms] = base if self._of(base).terms == wanted.terms else address.base
+                base = bases[wanted.terms] = (
+                    base if self._of(base).terms == wanted.terms else address.base
+                )
                 distance = signed(wanted.constant - self._of(base).constant, 32)
                 item.inputs = [Address(base, address.offset + distance), *item.inputs[1:]]
             result = self._result(item)

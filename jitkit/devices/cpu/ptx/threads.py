@@ -7,11 +7,10 @@ thread: they compute and store exactly what it does, so the warp is full and nee
 """
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from jitkit.devices.cpu.ptx import shapes, waits
-from jitkit.devices.cpu.ptx.syntax import ALL_LANES, WARP, Instruction, Name, align_up
+from jitkit.devices.cpu.ptx.syntax import ALL_LANES, WARP, Body, Instruction, Name, align_up
 
 AXES = "xyz"
 Dimensions = tuple[int, int, int]
@@ -90,8 +89,9 @@ def dense(block: Dimensions) -> Threads:
     return Threads(block, block[0])
 
 
-def padded(block: Dimensions, instructions: Iterable[Instruction]) -> Threads:
+def padded(block: Dimensions, body: Body) -> Threads:
     """Returns a layout with idle lanes, unless half would be idle or the kernel could tell."""
+    instructions = (item for item in body.statements if isinstance(item, Instruction))
     return dense(block) if any(map(sees_warps, instructions)) else _padded(block, (0, 1, 2))
 
 
