@@ -66,7 +66,8 @@ def _evaluate(rule: Rule, op: Op) -> Sequence[Value | WarpValue]:
 def _origin(op: Op, shape: Shape, lane: int) -> Value:
     """Returns the 32-bit index behind a result that may wrap.
 
-    It is inherited from an operand, or is the operand being widened.
+    It is inherited from an operand, or is the operand being widened. An unsigned one has its
+    top bit flipped, so that it wraps where a signed one would.
     """
     split = [(operand, operand.shape.split(shape.groups)) for operand in op.operands]
     # A `cvt` may widen the low half of a 64-bit register, whose own index then no longer matters.
@@ -76,7 +77,7 @@ def _origin(op: Op, shape: Shape, lane: int) -> Value:
             return operand.origin_at(op.fn, lane)
     widened = next(operand for operand, operand_shape in split if not operand_shape.is_flat)
     index = lanes.resize(op.fn, widened.at(op.fn, lane), 32)
-    return op.fn.binary("xor", index, 1 << 31) if op.is_signed else index
+    return index if op.is_signed else op.fn.binary("xor", index, 1 << 31)
 
 
 def _fit(op: Op, result: Value | WarpValue, bits: int) -> WarpValue:

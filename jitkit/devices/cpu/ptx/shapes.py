@@ -22,8 +22,8 @@ EXACT = 64
 class Wrap(NamedTuple):
     """The correction for a 64-bit value whose 32-bit index may wrap within a group of lanes.
 
-    Each group carries its index at run time, as an unsigned `origin`. A lane's value is off by
-    `scale * (zext(origin + step) - zext(origin) - step)`, which is nearly always zero.
+    Each group carries its index at run time, as a signed `origin`. A lane's value is off by
+    `scale * (sext(origin + step) - sext(origin) - step)`, which is nearly always zero.
     """
 
     steps: PerLane

@@ -9,7 +9,7 @@ from jitkit.devices.cpu.ptx.shapes import VARYING, ZEROS, Shape
 from jitkit.devices.cpu.ptx.syntax import WARP
 
 # A `Wrap` origin in the middle of the 32-bit range, so that no step can make it wrap.
-_SAFE_ORIGIN = constant(I32, 1 << 31)
+_SAFE_ORIGIN = constant(I32, 0)
 
 
 class WarpValue(NamedTuple):
@@ -103,10 +103,11 @@ class WarpValue(NamedTuple):
         """
         result = constant(I1, True)
         if wrap := self.shape.wrap:
-            lowest, span = min(wrap.steps), max(wrap.steps) - min(wrap.steps)
+            lowest, highest = -(1 << 31) - min(wrap.steps), (1 << 31) - 1 - max(wrap.steps)
             for origin in self.origins:
-                fits = fn.compare("ult", fn.binary("add", origin, lowest), (1 << 32) - span)
-                result = fn.binary("and", result, fits)
+                result = fn.binary("and", result, fn.compare("sle", origin, highest))
+                if min(wrap.steps):
+                    result = fn.binary("and", result, fn.compare("sge", origin, lowest))
         return result
 
 
@@ -144,6 +145,6 @@ def _mask_of_groups(fn: Function, parts: Sequence[Value]) -> Value:
 
 
 def _corrected(fn: Function, value: Value, origin: Value, step: Value, scale: int) -> Value:
-    wrapped = fn.cast("zext", fn.binary("add", origin, step), I64)
-    exact = fn.binary("add", fn.cast("zext", origin, I64), fn.cast("sext", step, I64))
+    wrapped = fn.cast("sext", fn.binary("add", origin, step), I64)
+    exact = fn.binary("add", fn.cast("sext", origin, I64), fn.cast("sext", step, I64))
     return fn.binary("add", value, fn.binary("mul", fn.binary("sub", wrapped, exact), scale))
