@@ -6,6 +6,7 @@ The main stages are, in order:
     calls        turns call parameters into registers, and inlines the functions that wait
     flow         builds the control-flow graph
     divergence   finds each register's shape, and where lanes diverge or are suspended
+    planning     runs those two, and the passes that only make the code faster
     control      emits the basic blocks and their lane masks
     rules/       emit each instruction
     entry        emits the loops over warps and thread blocks

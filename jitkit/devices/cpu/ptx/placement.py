@@ -7,7 +7,7 @@ along the lanes, the same accesses are contiguous.
 from collections import Counter
 from collections.abc import Callable
 
-from jitkit.devices.cpu.ptx import runs, shapes, threads
+from jitkit.devices.cpu.ptx import flow, runs, shapes, threads, waits
 from jitkit.devices.cpu.ptx.divergence import Plan
 from jitkit.devices.cpu.ptx.syntax import (
     ALL_LANES,
@@ -30,7 +30,7 @@ def choose(block: Dimensions, body: Body, plan_for: Callable[[Threads], Plan]) -
     if not may_move(body):
         return plan_for(threads.padded(block, body))
     plan = plan_for(threads.mirrored(block, (0, 1, 2)))
-    if has_scattered_accesses(plan):
+    if has_scattered_accesses(plan) and not _may_rely_on_lockstep(plan):
         orders = [order for order in ((1, 0, 2), (2, 0, 1)) if block[order[0]] > 1]
         for other in (plan_for(threads.mirrored(block, order)) for order in orders):
             plan = other if 4 * _cost(other) < 3 * _cost(plan) else plan
@@ -58,6 +58,28 @@ def _may_move(item: Instruction) -> bool:
     return not any(
         isinstance(x, Variable) and x.space == "local" and not x.is_interleaved for x in bases
     )
+
+
+def _may_rely_on_lockstep(plan: Plan) -> bool:
+    """Whether shared memory is both read and written between two barriers.
+
+    A row's threads may then be exchanging values with no `__syncwarp`. That is a race, but one that
+    works on a GPU, and it keeps working here while the row stays in one warp.
+    """
+
+    def onwards(block: flow.Block) -> list[flow.Block]:
+        return [to for to in block.successors if not to.starts_with(waits.is_barrier)]
+
+    def blocks_with(name: str) -> set[flow.Block]:
+        return {
+            block
+            for block in plan.blocks
+            if any(x.opcode.name == name and x.opcode.has("shared") for x in block.instructions)
+        }
+
+    loading, storing = blocks_with("ld"), blocks_with("st")
+    pairs = (loading, storing), (storing, loading)
+    return any(later.intersection(flow.reachable(first, onwards)) for first, later in pairs)
 
 
 def _cost(plan: Plan, *, only_scattered: bool = False) -> int:

@@ -1,4 +1,17 @@
-"""Runs the analyses and the passes that come between reading a routine and emitting it."""
+"""Runs the analyses and the passes that come between reading a routine and emitting it.
+
+    placement       chooses which thread runs in which lane
+    tabulating      replaces arithmetic on threadIdx by its results
+    exits           keeps a loop's registers free of masks
+    regrouping      restores affine indices after a divergent loop
+
+Only a full build has the rest, so they must not change the frames or the order of the blocks:
+
+    fusion          makes one warp of several, with no barriers left
+    register_tiles  unrolls a product's steps, and reorders them
+    rebasing        writes shared addresses as offsets from each other
+    widening        merges accesses to neighbouring elements
+"""
 
 from collections.abc import Sequence
 from copy import copy

@@ -1,7 +1,7 @@
 """Rewrites a basic block's shared addresses as constant offsets from each other.
 
-NVRTC often computes `tile[i + 1]` anew from `i + 1`, since a 32-bit index may wrap. A shared address
-has only 32 bits itself, so that makes no difference, and `widening` can then merge the accesses.
+NVRTC often computes `tile[i + 1]` anew from `i + 1`, since a 32-bit index may wrap. A shared
+address has only 32 bits itself, so that makes no difference. `widening` can then merge accesses.
 """
 
 from collections import Counter
