@@ -1,5 +1,6 @@
 """A small writer of LLVM IR text, several times faster than building llvmlite's object graph."""
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,10 +15,13 @@ class Type(NamedTuple):
     name: str
     lanes: int = 0
 
+    # A compile asks for these at nearly every instruction, and there are few types.
+    @functools.cache  # noqa: B019
     def __str__(self) -> str:
         return f"<{self.lanes} x {self.name}>" if self.lanes else self.name
 
     @property
+    @functools.cache  # noqa: B019
     def scalar(self) -> "Type":
         return Type(self.name)
 
@@ -26,6 +30,7 @@ class Type(NamedTuple):
         return self.name in _FLOAT_BITS
 
     @property
+    @functools.cache  # noqa: B019
     def bits(self) -> int:
         """The width of one lane, in bits."""
         return 64 if self.name == "ptr" else _FLOAT_BITS.get(self.name) or int(self.name[1:])
@@ -36,6 +41,7 @@ class Type(NamedTuple):
         scalar = "p0" if self.name == "ptr" else f"f{self.bits}" if self.is_float else self.name
         return f"v{self.lanes}{scalar}" if self.lanes else scalar
 
+    @functools.cache  # noqa: B019
     def times(self, lanes: int) -> "Type":
         return Type(self.name, lanes)
 
@@ -55,6 +61,11 @@ class Value(NamedTuple):
 
 def constant(type: Type, number: float) -> Value:
     """Returns a constant that has `number` in every lane."""
+    # A cache would take -0.0 for 0.0.
+    return _integer_constant(type, number) if isinstance(number, int) else _constant(type, number)
+
+
+def _constant(type: Type, number: float) -> Value:
     if type.lanes:
         return Value(type, f"splat ({constant(type.scalar, number)})")
     if type == F16:
@@ -69,9 +80,19 @@ def constant(type: Type, number: float) -> Value:
     return Value(type, str((int(number) + half) % (2 * half) - half))
 
 
+_integer_constant = functools.lru_cache(4096)(_constant)
+
+
 def vector(scalar: Type, numbers: Sequence[float]) -> Value:
+    return (_vector if scalar.is_float else _integer_vector)(scalar, tuple(numbers))
+
+
+def _vector(scalar: Type, numbers: tuple[float, ...]) -> Value:
     lanes = ", ".join(str(constant(scalar, number)) for number in numbers)
     return Value(scalar.times(len(numbers)), f"<{lanes}>")
+
+
+_integer_vector = functools.lru_cache(1024)(_vector)
 
 
 class Module:
@@ -136,8 +157,9 @@ class Function:
         self._lines.append(f"  {instruction}")
 
     def value(self, type: Type, instruction: str) -> Value:
-        ref = f"%{self.fresh()}"
-        self.do(f"{ref} = {instruction}")
+        self._names += 1
+        ref = f"%v{self._names}"
+        self._lines.append(f"  {ref} = {instruction}")
         return Value(type, ref)
 
     def binary(self, op: str, a: Value, b: Value | float) -> Value:
@@ -152,8 +174,10 @@ class Function:
 
     def cast(self, op: str, a: Value, scalar: Type) -> Value:
         """Converts each lane of `a` to the type `scalar`."""
+        if a.type.name == scalar.name:
+            return a
         type = scalar.times(a.type.lanes)
-        return a if a.type == type else self.value(type, f"{op} {a} to {type}")
+        return self.value(type, f"{op} {a} to {type}")
 
     def splat(self, a: Value, lanes: int) -> Value:
         type = a.type.times(lanes)
@@ -162,8 +186,9 @@ class Function:
         return self.value(type, f"shufflevector {first}, {type} poison, {mask}")
 
     def call(self, result: Type, name: str, *args: Value) -> Value:
-        types = ", ".join(str(arg.type) for arg in args)
-        self.module.globals.setdefault(f"@{name}", f"declare {result} @{name}({types})")
+        if f"@{name}" not in self.module.globals:
+            types = ", ".join(str(arg.type) for arg in args)
+            self.module.globals[f"@{name}"] = f"declare {result} @{name}({types})"
         instruction = f"call {result} @{name}({', '.join(map(str, args))})"
         if result != VOID:
             return self.value(result, instruction)

@@ -35,5 +35,7 @@ def _of_hopper(item: Instruction) -> str | None:
     is_async = opcode.has("async") and opcode.name in ("st", "red", "fence")
     if opcode.name in _HOPPER_NAMES or opcode.has(*_HOPPER_MODIFIERS) or is_async:
         return opcode.text
-    names = (operand.text for operand in item.inputs if isinstance(operand, Name))
-    return next((name for name in names if name.startswith("%") and "cluster" in name), None)
+    for operand in item.inputs:
+        if isinstance(operand, Name) and operand.text.startswith("%") and "cluster" in operand.text:
+            return operand.text
+    return None

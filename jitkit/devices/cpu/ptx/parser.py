@@ -5,9 +5,9 @@ Each routine is parsed on demand, so that an unused kernel cannot cause an error
 
 import math
 import re
-from collections import ChainMap
-from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from jitkit.devices.cpu.ptx import architectures, syntax
 from jitkit.devices.cpu.ptx.syntax import (
@@ -35,10 +35,11 @@ _TARGET = re.compile(r"^\s*\.target\s+sm_(\d+)", re.MULTILINE)
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _LOCATION = re.compile(r"(?<!inline asm)\n\s*\.loc\s.*")
 _POSITION = re.compile(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)\s+(\d+)")
+_IS_NAME = re.compile(r"[A-Za-z_$%]").match
 _SPACES = {".reg", ".param", ".local", ".shared", ".const", ".global"}
+_AFTER_OPERAND = {",", ";", "}"}
 _WITHOUT_RESULT = {"bra", "brx", "nanosleep", "cp", "pmevent", "stackrestore", "setmaxnreg"}
 
-Scope: TypeAlias = ChainMap[str, Operand]
 Item = TypeVar("Item")
 
 
@@ -50,40 +51,43 @@ class Unit:
         target = _TARGET.search(text)
         self.capability = int(target[1]) if target else 80
         text = _INLINE_ASSEMBLY.sub(lambda found: _LOCATION.sub("", found[0]), text)
-        self.tokens = [token for token in _TOKEN.findall(text) if token]
+        self.tokens = [*filter(None, _TOKEN.findall(text)), "", ""]
+        """Empty strings mark the end, so that the parser can always look ahead."""
         self.variables: dict[str, Operand] = {syntax.RESERVED_SHARED.name: syntax.RESERVED_SHARED}
         self.definitions: dict[str, int] = {}
-        _Parser(self, 0).read_unit()
+        _Parser(self, 0, self.variables).read_unit()
 
     def routine(self, name: str) -> Routine:
         """Parses a new copy of a routine, which shares no register or label with earlier copies."""
-        routine = _Parser(self, self.definitions[name]).read_routine()
+        routine = _Parser(self, self.definitions[name], self.variables.copy()).read_routine()
         architectures.check(routine, self.capability)
         return routine
 
 
 class _Parser:
-    def __init__(self, unit: Unit, position: int) -> None:
+    def __init__(self, unit: Unit, position: int, scope: dict[str, Operand]) -> None:
         self.unit, self.tokens, self.position = unit, unit.tokens, position
-        self.scope: Scope = ChainMap(unit.variables)
+        self.scope = scope
+        """What each name means here. A number is entered at its first use."""
+        self.hidden: dict[str, Operand | None] = {}
+        """What the names that the innermost scope declares meant outside it."""
         self.place = "(no line information)"
         self.files: tuple[str, ...] = ()
         self.is_placed = False
         self.callers: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
 
     def peek(self, ahead: int = 0) -> str:
-        position = self.position + ahead
-        return self.tokens[position] if position < len(self.tokens) else ""
+        return self.tokens[self.position + ahead]
 
     def take(self) -> str:
-        token = self.peek()
+        token = self.tokens[self.position]
         if not token:
             raise syntax.unsupported(self.place, "", "the PTX ends early")
         self.position += 1
         return token
 
     def accept(self, token: str) -> bool:
-        found = self.peek() == token
+        found = self.tokens[self.position] == token
         self.position += found
         return found
 
@@ -101,7 +105,8 @@ class _Parser:
         if self.accept(end):
             return []
         items = read()
-        while self.accept(",") or self.accept("|"):
+        while self.tokens[self.position] in (",", "|"):
+            self.position += 1
             items += read()
         self.expect(end)
         return items
@@ -124,15 +129,32 @@ class _Parser:
                 labels.append(self.tokens[position - 1])
         raise syntax.unsupported(self.place, "{", "the PTX ends early")
 
+    def declare(self, names: Mapping[str, Operand]) -> None:
+        for name in names.keys() - self.hidden.keys():
+            self.hidden[name] = self.scope.get(name)
+        self.scope |= names
+
     def read_unit(self) -> None:
+        mentions = Counter(self.tokens)
         while token := self.peek():
             if token in (".entry", ".func"):
                 self.index_routine()
+            elif token == ".global" and self.skip_if_unused(mentions):
+                pass
             elif token in _SPACES and self.peek(1) not in (".texref", ".surfref", ".samplerref"):
                 is_extern = self.peek(-1) == ".extern"
                 self.read_declaration(is_extern)
             else:
                 self.take()
+
+    def skip_if_unused(self, mentions: Counter[str]) -> bool:
+        """Skips a declaration that nothing refers to. CUB's headers alone make over a thousand."""
+        start = self.position
+        self.skip_to(";")
+        names = (token for token in self.tokens[start : self.position] if _IS_NAME(token))
+        if any(mentions[name] > 1 for name in names):
+            self.position = start
+        return self.position != start
 
     def index_routine(self) -> None:
         start = self.position
@@ -146,7 +168,6 @@ class _Parser:
 
     def read_routine(self) -> Routine:
         self.take()
-        self.scope = self.scope.new_child()
         results = self.read_signature()
         name = self.take()
         params = self.read_signature()
@@ -209,7 +230,7 @@ class _Parser:
                 names = [f"{name}{index}" for index in range(int(self.take()))]
                 self.expect(">")
             registers = {name: Register(name, syntax.bits_of(type)) for name in names}
-            self.scope.maps[0].update(registers)
+            self.declare(registers)
             return list(registers.values())
         element = max(syntax.bits_of(type) // 8, 1)  # Triton declares a boolean as .u1.
         lengths = []
@@ -217,7 +238,8 @@ class _Parser:
             lengths.append(0 if self.peek() == "]" else int(self.take(), 0))
             self.expect("]")
         size = element * count * math.prod(lengths)
-        variable = self.scope[name] = Variable(name, space, type, size, max(align, element * count))
+        variable = Variable(name, space, type, size, max(align, element * count))
+        self.declare({name: variable})
         variable.position = self.position
         if self.accept("="):
             variable.initial = self.read_operand()
@@ -232,11 +254,17 @@ class _Parser:
         start = self.position
         names = self.skip_scope()
         self.position = start
-        self.scope = self.scope.new_child({name: Label(name) for name in names})
+        outer, self.hidden = self.hidden, {}
+        self.declare({name: Label(name) for name in names})
         body: list[Statement] = []
         while not self.accept("}"):
             body += self.read_statement()
-        self.scope = self.scope.parents
+        for name, meaning in self.hidden.items():
+            if meaning is None:
+                del self.scope[name]
+            else:
+                self.scope[name] = meaning
+        self.hidden = outer
         return body
 
     def read_statement(self) -> list[Statement]:
@@ -311,6 +339,10 @@ class _Parser:
         return outputs
 
     def read_operand(self) -> list[Operand]:
+        tokens, at = self.tokens, self.position
+        if tokens[at + 1] in _AFTER_OPERAND and (known := self.scope.get(tokens[at])):
+            self.position += 1  # Most operands are this simple.
+            return [known]
         if self.accept("{"):
             return self.separated(self.read_operand, "}")
         if self.accept("("):
@@ -343,7 +375,7 @@ class _Parser:
             return Immediate(syntax.WARP)
         if not token[0].isdigit():
             return self.scope.get(token) or Name(token)
-        number = self.read_number(token)
+        number = self.scope[token] = self.read_number(token)
         if self.accept("("):
             (base,) = self.separated(self.read_operand, ")")
             return syntax.AddressByte(base, int(number.value).bit_length() // 8 - 1)

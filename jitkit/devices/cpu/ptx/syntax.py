@@ -137,16 +137,24 @@ class Opcode(NamedTuple):
     types: tuple[str, ...]
 
     def has(self, *modifiers: str) -> bool:
-        return any(modifier in self.modifiers for modifier in modifiers)
+        return bool(self.modifiers) and not {*modifiers}.isdisjoint(self.modifiers)
 
     @property
     def spaces(self) -> list[str]:
         """The global and shared state spaces that it names, in order and as it spells them."""
-        return [word for word in self.text.split(".") if word in _SPACES]
+        return list(_spaces_in(self.text))
 
     def choice(self, *modifiers: str) -> str | None:
         """Returns whichever of `modifiers` the opcode has, or None."""
-        return next((word for word in self.modifiers if word in modifiers), None)
+        for word in self.modifiers:
+            if word in modifiers:
+                return word
+        return None
+
+
+@functools.cache
+def _spaces_in(text: str) -> tuple[str, ...]:
+    return tuple(word for word in text.split(".") if word in _SPACES)
 
 
 @functools.cache
@@ -243,8 +251,13 @@ def align_up(size: int, alignment: int) -> int:
 
 
 def registers_in(operands: list[Operand]) -> list[Register]:
-    bases = (item.base if isinstance(item, Address | Not) else item for item in operands)
-    return [base for base in bases if isinstance(base, Register)]
+    found = []  # Every pass calls this for every instruction, and a plain loop is the fastest.
+    for item in operands:
+        if type(item) is Register:
+            found.append(item)
+        elif isinstance(item, (Address, Not)) and type(item.base) is Register:
+            found.append(item.base)
+    return found
 
 
 def renamed(operand: Operand, names: Mapping[Any, Register]) -> Operand:
