@@ -105,10 +105,12 @@ def new_process(options: argparse.Namespace) -> None:
     start = "import numpy as np, jitkit as jk; x = np.zeros(1 << 16, 'f');"
     start += f"k = jk.from_source({source.text!r}, 'k', grid=1, block={source.block});"
     ends = ("", "k(x, x, x.copy(), 16)", "k.compile('sm_80', x, x, x, 16)")
-    for _, end in itertools.product(range(options.rounds), ends):
+    # Installed packages have their bytecode, so it is kept, and the first round writes it.
+    environment = {"PYTHONPYCACHEPREFIX": FOLDER.name, "PYTHONDONTWRITEBYTECODE": ""}
+    for _, end in itertools.product(range(options.rounds + 1), ends):
         empty_cache()
         before = processor_time()
-        subprocess.run([sys.executable, "-c", start + end], check=True)
+        subprocess.run([sys.executable, "-c", start + end], check=True, env=os.environ | environment)
         times[end] = min(times.get(end, float("inf")), processor_time() - before)
     ours, theirs = (times[end] - times[""] for end in ends[1:])
     print(f"{'in a new process':33}{ours:9.3f}{theirs:9.3f}{ours / theirs:7.2f}")

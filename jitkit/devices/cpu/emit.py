@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+# The operands that leave an integer as it is.
+_IDENTITIES = dict.fromkeys(("add", "or", "xor", "sub", "shl"), ("0", "false")) | {"and": ("-1", "true")}
+_COMMUTATIVE = ("add", "or", "xor", "and")
 
 
 class Type(NamedTuple):
@@ -128,7 +131,8 @@ class Module:
 class Function:
     """An LLVM function being written.
 
-    Instructions are appended to the current basic block, and `start` opens the next block.
+    Instructions are appended to the current basic block, and `start` opens the next block. Some
+    that would do nothing are left out, since a quick build has no pass to remove them.
     """
 
     def __init__(
@@ -141,6 +145,10 @@ class Function:
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._names = 0
+        self._uncast: dict[str, Value] = {}
+        """The operand of each bitcast."""
+        self._splats: dict[tuple[Value, int], Value] = {}
+        """Those of the current block."""
 
     def __str__(self) -> str:
         linkage = "" if self.exported else "internal "
@@ -163,7 +171,13 @@ class Function:
         return Value(type, ref)
 
     def binary(self, op: str, a: Value, b: Value | float) -> Value:
-        return self.value(a.type, f"{op} {a}, {_like(a, b).ref}")
+        b = _like(a, b)
+        if identities := _IDENTITIES.get(op):
+            if b.ref in identities:
+                return a
+            if a.ref in identities and op in _COMMUTATIVE:
+                return b
+        return self.value(a.type, f"{op} {a}, {b.ref}")
 
     def compare(self, predicate: str, a: Value, b: Value | float) -> Value:
         op = "fcmp" if a.type.is_float else "icmp"
@@ -177,13 +191,24 @@ class Function:
         if a.type.name == scalar.name:
             return a
         type = scalar.times(a.type.lanes)
-        return self.value(type, f"{op} {a} to {type}")
+        return self.bitcast(a, type) if op == "bitcast" else self.value(type, f"{op} {a} to {type}")
+
+    def bitcast(self, a: Value, type: Type) -> Value:
+        source = self._uncast.get(a.ref, a)
+        if source.type == type:
+            return source
+        result = self.value(type, f"bitcast {source} to {type}")
+        self._uncast[result.ref] = source
+        return result
 
     def splat(self, a: Value, lanes: int) -> Value:
+        if known := self._splats.get((a, lanes)):
+            return known
         type = a.type.times(lanes)
         first = self.value(type, f"insertelement {type} poison, {a}, i32 0")
         mask = f"{I32.times(lanes)} zeroinitializer"
-        return self.value(type, f"shufflevector {first}, {type} poison, {mask}")
+        self._splats[a, lanes] = self.value(type, f"shufflevector {first}, {type} poison, {mask}")
+        return self._splats[a, lanes]
 
     def call(self, result: Type, name: str, *args: Value) -> Value:
         if f"@{name}" not in self.module.globals:
@@ -206,6 +231,8 @@ class Function:
         return Value(PTR, ref)
 
     def offset(self, address: Value, count: Value | int, element: Type = I8) -> Value:
+        if count == 0:
+            return address
         index = count if isinstance(count, Value) else constant(I64, count)
         type = PTR.times(address.type.lanes or index.type.lanes)
         return self.value(type, f"getelementptr {element}, {address}, {index}")
@@ -217,7 +244,7 @@ class Function:
         self.do(f"store {value}, {address}, align {align}")
 
     def start(self, label: str) -> None:
-        self.block = label
+        self.block, self._splats = label, {}
         self._lines.append(f"{label}:")
 
     def jump(self, label: str) -> None:

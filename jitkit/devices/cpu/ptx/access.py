@@ -153,6 +153,10 @@ class Access:
     def _runs(self, wanted: int, gap: int) -> tuple[Pattern | None, list[Run]]:
         """Returns the `wanted` lanes' pattern with its runs, or None if they are of no use."""
         shape, mask = self._address.shape, wanted & self._expected_mask
+        # A quick build does without a fast path that would need a test.
+        is_certain = self._warp.known_mask and not (shape.wrap and self._space != "shared")
+        if self._warp.symbols.is_quick and not (is_certain or self._has_margin):
+            return None, []
         if shape.is_varying or not mask or any(offset % self._size for offset in shape.offsets):
             return None, []
         pattern = Pattern(shape, self._size, self._count, mask)
@@ -162,7 +166,8 @@ class Access:
             starts = [shape.low[lane] // self._size for lane in shape.leaders]
             return pattern, pattern.aligned_runs(starts, self._piece)
         runs = pattern.runs(gap)
-        return (pattern, runs) if len(runs) <= FEW or self._warp.is_hot else (None, [])
+        most = 2 if self._warp.symbols.is_quick else FEW
+        return (pattern, runs) if len(runs) <= most or self._warp.is_hot else (None, [])
 
     @property
     def _expected_mask(self) -> int:

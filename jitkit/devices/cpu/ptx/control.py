@@ -31,7 +31,7 @@ class Control:
         self.suspension = Suspension(warp, plan, self._registers)
         loops = (latch.loop for latch in plan.blocks if latch not in self.suspension.yields)
         self._looping = {block for loop in loops for block in loop}
-        self._hot = _hot_blocks(plan)
+        self._hot = set() if warp.symbols.is_quick else _hot_blocks(plan)
         self._masks, warp.is_fused = known_masks(plan), plan.body.is_fused
 
     def lower(self) -> None:

@@ -52,7 +52,7 @@ def _as_list(result: Result) -> Sequence[Value | WarpValue]:
 
 
 def _evaluate(rule: Rule, op: Op) -> Sequence[Value | WarpValue]:
-    shape = transfer.result_shape(op.instruction, tuple(operand.shape for operand in op.operands))
+    shape = transfer.result_shape(op.instruction, tuple([x.shape for x in op.operands]))
     if shape.is_varying:
         return _as_list(rule.lower(op))
     groups = [_as_list(rule.lower(op.in_lane(lane))) for lane in shape.leaders]
@@ -84,6 +84,6 @@ def _fit(op: Op, result: Value | WarpValue, bits: int) -> WarpValue:
     """Resizes a result for its register, which may be wider than the instruction's type."""
     if isinstance(result, Value):
         result = varying_value(result) if result.type.lanes else flat_value([result])
-    is_signed = any(type.startswith("s") for type in op.opcode.types[:1])
+    is_signed = bool(op.opcode.types) and op.opcode.types[0].startswith("s")
     parts = [lanes.resize(op.fn, lanes.as_bits(op.fn, p), bits, is_signed) for p in result.parts]
-    return result._replace(parts=parts)
+    return WarpValue(result.shape, parts, result.origins)

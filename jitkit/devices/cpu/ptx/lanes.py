@@ -1,5 +1,6 @@
 """Small operations on vectors of lanes. A mask is an i32 with a bit for each lane."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -23,10 +24,12 @@ FULL = constant(I32, ALL_LANES)
 INDICES = vector(I32, range(WARP))
 
 
+@functools.cache
 def integer(bits: int) -> Type:
     return Type(f"i{bits}")
 
 
+@functools.cache
 def llvm_type(ptx_type: str) -> Type:
     """Returns the LLVM type for a PTX type.
 
@@ -36,6 +39,8 @@ def llvm_type(ptx_type: str) -> Type:
 
 
 def resize(fn: Function, value: Value, bits: int, signed: bool = False) -> Value:
+    if bits == value.type.bits and value.type.name[0] == "i":
+        return value
     op = "trunc" if bits < value.type.bits else "sext" if signed else "zext"
     return fn.cast(op, value, integer(bits))
 
@@ -49,12 +54,11 @@ def spread(fn: Function, value: Value) -> Value:
 
 
 def to_mask(fn: Function, flags: Value) -> Value:
-    return fn.value(I32, f"bitcast {flags} to i32")
+    return fn.bitcast(flags, I32)
 
 
 def to_flags(fn: Function, mask: Value) -> Value:
-    type = I1.times(WARP)
-    return fn.value(type, f"bitcast {mask} to {type}")
+    return fn.bitcast(mask, I1.times(WARP))
 
 
 def flags_of(fn: Function, mask: Value, chosen: Sequence[int | None]) -> Value:
@@ -90,9 +94,14 @@ def shuffle(fn: Function, parts: Sequence[Value], indices: Sequence[int | None])
     if list(indices) == list(range(parts[0].type.lanes)):
         return parts[0]
     second = parts[1] if len(parts) > 1 else Value(parts[0].type, "poison")
-    picks = ", ".join(f"i32 {'poison' if index is None else index}" for index in indices)
     type = parts[0].type.times(len(indices))
-    return fn.value(type, f"shufflevector {parts[0]}, {second}, <{len(indices)} x i32> <{picks}>")
+    return fn.value(type, f"shufflevector {parts[0]}, {second}, {_picks(tuple(indices))}")
+
+
+@functools.lru_cache(1024)
+def _picks(indices: tuple[int | None, ...]) -> str:
+    picks = ", ".join(f"i32 {'poison' if index is None else index}" for index in indices)
+    return f"<{len(indices)} x i32> <{picks}>"
 
 
 def concatenate(fn: Function, parts: Sequence[Value]) -> Value:

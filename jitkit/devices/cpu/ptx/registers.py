@@ -96,6 +96,8 @@ class Registers:
             new, old = lanes.to_mask(fn, new), lanes.to_mask(fn, old)
             changes = fn.binary("and", fn.binary("xor", new, old), mask)
             return lanes.to_flags(fn, fn.binary("xor", old, changes))
+        if self._warp.symbols.is_quick:
+            return fn.select(lanes.to_flags(fn, mask), new, old)
         # Usually all lanes are active, and turning a mask into vectors costs more than a branch.
         result = fn.variable(new.type)
         fn.store(new, result)

@@ -7,6 +7,7 @@ is two groups. Every other register is varying, and is computed as a vector.
 """
 
 import functools
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -90,6 +91,7 @@ UNIFORM = Shape(1)
 VARYING = Shape(WARP)
 
 
+@functools.lru_cache(4096)
 def constant(value: int) -> Shape:
     return Shape(1, ZEROS, EXACT, (value % (1 << EXACT),) * WARP)
 
@@ -97,7 +99,9 @@ def constant(value: int) -> Shape:
 def relative(values: Sequence[int], groups: int) -> PerLane:
     """Returns each lane's value minus that of its group's first lane."""
     width = WARP // groups
-    return tuple(value - values[lane - lane % width] for lane, value in enumerate(values))
+    if width == 1 or values == ZEROS:
+        return ZEROS
+    return tuple([value - values[lane - lane % width] for lane, value in enumerate(values)])
 
 
 def signed(value: int, bits: int) -> int:
@@ -128,16 +132,18 @@ def make(
     """Returns the shape of a `bits`-wide value, or None if its offsets are too large to compare
     safely.
     """
-    offsets = tuple(signed(offset, bits) for offset in offsets)
+    half = 1 << (bits - 1)
+    offsets = tuple([(offset + half) % (2 * half) - half for offset in offsets])
     if max(map(abs, offsets)) >> max(bits - 3, 0):
         return None
     modulus = 1 << min(known, bits)
-    low = tuple(value % modulus for value in low)
+    low = tuple([value % modulus for value in low])
     return Shape(
         groups, offsets, EXACT if known >= bits else known, low, wrap if bits > 32 else None
     )
 
 
+@functools.lru_cache(4096)
 def flatten(shape: Shape) -> Shape:
     """Returns the shape of an arbitrary function of a value of this shape."""
     groupings = (groups for groups in GROUPINGS if groups >= shape.groups)

@@ -4,9 +4,10 @@ Registers, labels and variables compare by identity, so nested scopes need no re
 """
 
 import functools
+import operator
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from jitkit.errors import UnsupportedError
@@ -189,6 +190,10 @@ class Instruction:
     def writes(self) -> list[Register]:
         return registers_in(self.outputs)
 
+    def copy(self) -> "Instruction":
+        """This is several times faster than `copy.copy`."""
+        return Instruction(*_FIELDS_OF(self))
+
     def derive(self, text: str, outputs: list[Operand], inputs: list[Operand]) -> "Instruction":
         """Returns a new instruction with this one's source location and guard."""
         return Instruction(opcode(text), outputs, inputs, self.place, self.guard)
@@ -201,6 +206,8 @@ class Instruction:
     def unsupported(self, reason: str) -> UnsupportedError:
         return unsupported(self.place, self.opcode.text, reason)
 
+
+_FIELDS_OF = operator.attrgetter(*(each.name for each in fields(Instruction)))
 
 Statement: TypeAlias = Instruction | Label
 
