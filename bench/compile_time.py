@@ -110,7 +110,9 @@ def new_process(options: argparse.Namespace) -> None:
     for _, end in itertools.product(range(options.rounds + 1), ends):
         empty_cache()
         before = processor_time()
-        subprocess.run([sys.executable, "-c", start + end], check=True, env=os.environ | environment)
+        subprocess.run(
+            [sys.executable, "-c", start + end], check=True, env=os.environ | environment
+        )
         times[end] = min(times.get(end, float("inf")), processor_time() - before)
     ours, theirs = (times[end] - times[""] for end in ends[1:])
     print(f"{'in a new process':33}{ours:9.3f}{theirs:9.3f}{ours / theirs:7.2f}")

@@ -37,7 +37,8 @@ cpu::Promotion read_promotion(nb::handle promotion) {
   if (promotion.is_none()) return {};
   return {[build = nb::object(promotion.attr("build"))] { return ask_for_full_build(build); },
           1e9 * nb::cast<double>(promotion.attr("patience")),
-          1e9 * nb::cast<double>(promotion.attr("cost"))};
+          1e9 * nb::cast<double>(promotion.attr("cost")),
+          nb::cast<bool>(promotion.attr("has_atomics"))};
 }
 
 // Passes each launch to a Python callable. Only Python objects own such a function, so its last

@@ -143,6 +143,8 @@ class QuickBuild:
     """An estimate of the time that the full build takes."""
     variables: tuple[str, ...]
     """The symbols of the module's variables, which both builds must share."""
+    has_atomics: bool
+    """Whether the order in which blocks run can show in the results."""
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,11 @@ def test_a_later_process_starts_with_the_full_build(promotions, tmp_path, monkey
 @pytest.mark.parametrize("more", ["", "while (*(volatile int*)out < 0) {}"], ids=["plain", "spins"])
 def test_a_long_launch_goes_on_with_the_full_build(more):
     marks = marking(MARKING.replace("/* more */", more))(LONG, blocks=4096)
-    assert marks[0] == QUICK and {*marks[256:]} == {FULL} and {*marks} == {QUICK, FULL}
+    assert (
+        marks[0] == QUICK
+        and {*marks[torch.get_num_threads() :]} == {FULL}
+        and {*marks} == {QUICK, FULL}
+    )
 
 
 def test_the_sanitizer_sees_a_race_between_the_builds(promotions):

@@ -204,12 +204,13 @@ class CpuFunction final : public Function {
     const Processors processors;
     const uint64_t threads = is_small(blocks) ? 1 : threads_for(blocks, processors, most_threads);
     const auto start = Clock::now();
-    in_rounds(run, 0, blocks, std::max(threads, blocks / kRounds), [&](uint64_t, uint64_t end) {
-      run_together(threads - 1, processors, [&] {
-        while (!run.stopped && spinning_grid.started() < end && spinning_grid.run_next()) {
-        }
-      });
-    });
+    in_rounds(
+        run, 0, blocks, threads, std::max(threads, blocks / kRounds), [&](uint64_t, uint64_t end) {
+          run_together(threads - 1, processors, [&] {
+            while (!run.stopped && spinning_grid.started() < end && spinning_grid.run_next()) {
+            }
+          });
+        });
     record_block_time(nanoseconds_since(start) * threads / blocks);
   }
 
@@ -229,29 +230,34 @@ class CpuFunction final : public Function {
     const Processors processors;
     const uint64_t threads = threads_for(rest, processors, most_threads);
     const uint64_t chunk = std::max<uint64_t>(1, rest / (kRounds * threads));
-    // Rounds hold whole chunks, since a kernel may interleave the blocks of one. So both builds
-    // give atomics the same order.
-    in_rounds(run, done, blocks, chunk * threads, [&](uint64_t begin, uint64_t end) {
+    // A kernel may interleave the blocks of one chunk. One thread gives atomics a fixed order, so
+    // it must have the same chunks with either build.
+    const uint64_t least = threads == 1 && tiers_.has_atomics() ? chunk : threads;
+    in_rounds(run, done, blocks, least, chunk * threads, [&](uint64_t begin, uint64_t end) {
+      const uint64_t step = std::clamp<uint64_t>((end - begin) / threads, 1, chunk);
       std::atomic<uint64_t> next{begin};
       run_together(threads - 1, processors, [&] {
-        for (uint64_t first; !run.stopped && (first = next.fetch_add(chunk)) < end;) {
+        for (uint64_t first; !run.stopped && (first = next.fetch_add(step)) < end;) {
           const auto start = Clock::now();
-          run_blocks(run, first, std::min(first + chunk, end));
-          if (first == begin) record_block_time(nanoseconds_since(start) / chunk);
+          run_blocks(run, first, std::min(first + step, end));
+          if (first == begin) record_block_time(nanoseconds_since(start) / step);
         }
       });
     });
   }
 
-  // A quick build runs `size` blocks at a time, so that a long launch can go on with the full one.
+  // A quick build runs in rounds that grow from `size` blocks to `most`, so that a long launch can
+  // go on with the full build.
   template <class Round>
-  void in_rounds(Run& run, uint64_t first, uint64_t last, uint64_t size, Round round) {
-    for (; tiers_.is_quick() && last - first > size; first += size) {
+  void in_rounds(Run& run, uint64_t first, uint64_t last, uint64_t size, uint64_t most,
+                 Round round) {
+    for (; tiers_.is_quick() && last - first > size; size = std::min(4 * size, most)) {
       const auto start = Clock::now();
       round(first, first + size);
       if (run.stopped) return;
+      first += size;
       try {
-        tiers_.during_launch(double{nanoseconds_since(start)} / size * (last - first - size));
+        tiers_.during_launch(nanoseconds_since(start), double(last - first) / size);
       } catch (...) {
         run.stopped = 1;  // Blocks on other threads may be waiting for those that will not start.
         throw;

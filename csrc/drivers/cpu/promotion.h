@@ -16,8 +16,9 @@ struct Promotion {
   // Returns the full build's entry, or null if it cannot be had just now. Only a thread that is
   // launching the kernel calls this, and never from inside a block.
   std::function<CpuEntry()> build;
-  double patience;  // A launch gets the full build once earlier ones took this many nanoseconds.
-  double cost;      // A running launch gets it if the blocks that are left would take this many.
+  double patience;   // A launch gets the full build once earlier ones took this many nanoseconds.
+  double cost;       // A running launch gets it if the blocks that are left would take this many.
+  bool has_atomics;  // If so, the order of a launch's blocks may show in its results.
 };
 
 // The code that a kernel's next blocks run. Blocks that have started finish on the old code, which
@@ -33,8 +34,12 @@ class Tiers {
     if (spent_ >= promotion_.patience || wanting_full_builds > 0) promote();
   }
 
-  void during_launch(double nanoseconds_left) {
-    if (nanoseconds_left >= promotion_.cost) promote();
+  bool has_atomics() const { return promotion_.has_atomics; }
+
+  // Some blocks took `nanoseconds`, and `rest` times as many are left. A short time predicts
+  // little, since the first blocks fault in their pages.
+  void during_launch(double nanoseconds, double rest) {
+    if (nanoseconds >= promotion_.cost / 64 && nanoseconds * rest >= promotion_.cost) promote();
   }
 
   // Two threads may lose one's time here, which only puts the promotion off by a launch.

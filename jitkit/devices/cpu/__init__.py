@@ -36,18 +36,21 @@ def load_quick(
     assert artifact.quick
     helpers = _helpers(artifact.mode)
     code = LoadedObject(artifact.binary, helpers, artifact.quick.variables)
-    promotion = _Promotion(fetch_full, helpers | code.variables, patience, cost)
+    promotion = _Promotion(
+        fetch_full, helpers | code.variables, patience, cost, artifact.quick.has_atomics
+    )
     return _function(artifact, code, promotion)
 
 
 @dataclass
 class _Promotion:
-    """`csrc/python/drivers.cpp` reads `patience` and `cost`, and calls `build`."""
+    """`csrc/python/drivers.cpp` reads the fields that `promotion.h` has, and calls `build`."""
 
     fetch_full: Callable[[], Artifact | None]
     imports: dict[str, int]
     patience: float
     cost: float
+    has_atomics: bool
     loaded: list[LoadedObject] = field(default_factory=list)
     """Threads that ask at once may each add one, and any of them may then be running."""
 

@@ -26,3 +26,4 @@ class Program:
     """The bytes of stack that a quick build may take. With zero, there can be no quick build."""
     variables: tuple[str, ...] = ()
     """As in `Module`."""
+    has_atomics: bool = False

@@ -49,7 +49,7 @@ def finish(
         return dataclasses.replace(
             _described(front_end, program, target),
             binary=binary,
-            quick=QuickBuild(digest, source.block, seconds, program.variables),
+            quick=QuickBuild(digest, source.block, seconds, program.variables, program.has_atomics),
         )
     if is_quick:
         program = _lower(front_end, source, target, False)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 # The operands that leave an integer as it is.
-_IDENTITIES = dict.fromkeys(("add", "or", "xor", "sub", "shl"), ("0", "false")) | {"and": ("-1", "true")}
+_IDENTITIES = dict.fromkeys(("add", "or", "xor", "sub", "shl"), ("0", "false")) | {
+    "and": ("-1", "true")
+}
 _COMMUTATIVE = ("add", "or", "xor", "and")
 
 

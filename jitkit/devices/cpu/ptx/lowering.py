@@ -74,6 +74,7 @@ def lower(
         most_cluster=max(body.directives.get(".maxclusterrank", ()), default=0),
         quick_stack=_quick_stack(symbols),
         variables=tuple(module.variables),
+        has_atomics=symbols.has_atomics,
     )
 
 

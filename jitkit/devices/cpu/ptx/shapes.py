@@ -7,7 +7,6 @@ is two groups. Every other register is varying, and is computed as a vector.
 """
 
 import functools
-import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 

@@ -106,6 +106,7 @@ class Symbols:
         statements = (item for body in (root, *self.functions.values()) for item in body.statements)
         names = {item.opcode.name for item in statements if isinstance(item, Instruction)}
         self.has_wgmma = "wgmma" in names
+        self.has_atomics = not names.isdisjoint(("atom", "red"))
         self.reaches_peers = "mapa" in names
         """Whether the code makes addresses in the shared memory of the cluster's other blocks."""
         self._positions = {f"%tid.{axis}": self.threads.indices(axis) for axis in AXES}
