@@ -1,6 +1,6 @@
 """What a warm launch costs the host, beside Triton's launcher and an unchecked C one.
 
-python bench/launch.py [--rounds N]
+python bench/launch.py [--rounds N] [--only plain|wrapped]
 """
 
 import argparse
@@ -12,6 +12,7 @@ import tempfile
 import timeit
 from pathlib import Path
 
+import launch_wrapped
 import torch
 import triton
 import triton.language as tl
@@ -155,13 +156,7 @@ def print_growth(name: str, timer: timeit.Timer) -> None:
     print(f"  {name:16}{later_heap - heap:+} heap bytes, {later_blocks - blocks:+} Python blocks")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=60)
-    rounds = parser.parse_args().rounds
-    print(choose_driver())
-    print(f"Best of {rounds} interleaved rounds of {BATCH} launches.")
-    prepare_triton()
+def print_plain(rounds: int) -> None:
     floor = floor_launcher()
     few, many = timers(small, 3, floor), timers(large, 8, floor)
     print_table("3 tensors + 1 int", best_microseconds(few, rounds))
@@ -169,6 +164,39 @@ def main() -> None:
     print("\nGrowth over a million launches")
     for name in ("jitkit, Triton", "jitkit, CUDA C"):
         print_growth(name, few[name, "grid=lambda n"])
+
+
+def print_wrapped(rounds: int) -> None:
+    """Patched launches under Triton's wrappers, beside the library's own functions alone."""
+    for title, cases in launch_wrapped.tables():
+        ours, theirs = {}, {}
+        for row, (launch, own_functions, scope) in cases.items():
+            ours[row, "patched"] = PatchedTimer(launch, globals=scope)
+            ours[row, "own"] = timeit.Timer(own_functions, globals=scope)
+            theirs[row] = timeit.Timer(launch, globals=scope)
+        best = best_microseconds(ours, rounds)
+        in_triton = best_microseconds(
+            theirs, 1 + rounds // 20
+        )  # Each round takes ten times longer.
+        print(f"\n{title:40}{'Triton':>8}{'patched':>9}{'own functions':>15}{'beyond':>8}")
+        for row in cases:
+            patched, own = best[row, "patched"], best[row, "own"]
+            times = f"{in_triton[row]:8.2f}{patched:9.2f}{own:15.2f}{patched - own:8.2f}"
+            print(f"  {row[0]:22}{row[1]:16}{times}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--only", choices=("plain", "wrapped"))
+    options = parser.parse_args()
+    print(choose_driver())
+    print(f"Best of {options.rounds} interleaved rounds of {BATCH} launches.")
+    prepare_triton()
+    if options.only != "wrapped":
+        print_plain(options.rounds)
+    if options.only != "plain":
+        print_wrapped(options.rounds)
 
 
 if __name__ == "__main__":
