@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, Self
 
 from jitkit.launcher.guards import Group, Guard
@@ -96,18 +97,28 @@ class StoredKernel:
     def load(self, variant: int, device: tuple[int, int], /) -> Variant: ...
 
 class Route:
+    owner: Any
     _guards: Group | None
     """A call is served natively only while all of these hold."""
     _provider: Provider | None
     """Set to launch this provider's kernel."""
     _tuner: tuple[Any, ...] | None
     """Set to launch with the configuration that Triton's autotuner has cached."""
+    _heuristics: tuple[Any, ...] | None
+    """Set to call the functions of Triton's heuristics, and then launch what they wrap."""
     def __call__(self, grid: Any, /, *args: Any, **keywords: Any) -> Any: ...
     def __getitem__(self, grid: Any, /) -> Callable[..., Any]: ...
     def _is_current(self) -> bool: ...
     def _launch(
         self, provider: Provider, grid: Any, presets: Presets, /, *args: Any, **keywords: Any
     ) -> Any: ...
+
+class RunMethod:
+    """A `run` method. The object's route serves what it can, and `function` gets other calls."""
+
+    def __new__(cls, function: Callable[..., Any], bypass: ContextVar[Any], /) -> Self:
+        """While `bypass` is set to something but None, `function` gets every call."""
+    def __call__(self, owner: Any, /, *args: Any, **keywords: Any) -> Any: ...
 
 def cdiv(a: Any, b: Any, /) -> Any: ...
 def cdiv_sum(t: Any, d: int, /) -> int: ...

@@ -2,6 +2,7 @@
 
 #include "drivers/driver.h"
 #include "python/categories.h"
+#include "python/dicts.h"
 #include "python/simulated.h"
 
 namespace jitkit::python {
@@ -19,12 +20,22 @@ Signature::Signature(PyObject* object) : source(Ref::share(object)) {
   launch_sets_block = integer_at(source, "launch_sets_block");
   item_traits = integer_at(source, "item_traits");
   targets = attribute(source, "targets");
-  blank_meta = attribute(source, "blank_meta");
+  meta_stock = Ref::own(Py_BuildValue("[OO]", attribute(source, "blank_meta").get(), Py_None));
   tuning_key = null_if_none(attribute(source, "tuning_key"));
   const Ref given = attribute(source, "settings");
   for (int i = 0; i < kSettingCount; ++i) {
     default_settings[i] = PyDict_GetItemString(given, kSettingNames[i].data());
   }
+}
+
+long Signature::look_up_target(PyObject* name, size_t position) const {
+  PyObject* found = lookup(targets, name);
+  const long target = found ? PyLong_AsLong(found) : kOption;
+  if (PyUnicode_CheckExact(name)) {
+    if (position >= last_keywords_.size()) last_keywords_.resize(position + 1);
+    last_keywords_[position] = {Ref::share(name), target};
+  }
+  return target;
 }
 
 Call::Call(const Signature& signature, Interner& interner, bool launching)
@@ -47,20 +58,19 @@ void Call::bind(PyObject* const* args, size_t count, PyObject* keywords) {
   }
   for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); ++i) {
     PyObject* name = PyTuple_GET_ITEM(keywords, i);
-    PyObject* target = lookup(signature_.targets, name);
-    if (!assign(target ? target : name, args[count + i])) {
+    if (!assign(signature_.target_of(name, i), name, args[count + i])) {
       fail(Fault::argument, "'", to_string(name), "' was given both by position and by name.");
     }
   }
 }
 
-bool Call::assign(PyObject* target, PyObject* value) {
-  if (!PyLong_CheckExact(target)) {
-    options_.emplace_back(target, value);
-    read_option(target, value);
+inline bool Call::assign(long index, PyObject* name, PyObject* value) {
+  if (index == Signature::kOption) {
+    if (option_count_ == kMaxParameters) refuse_too_many_values();
+    options_[option_count_++] = {name, value};
+    read_option(name, value);
     return true;
   }
-  const long index = PyLong_AsLong(target);
   if (index >= 0 ? bool(values_[index]) : bool(settings[~index])) return false;
   if (index >= 0) {
     values_[index] = value;
@@ -73,7 +83,9 @@ bool Call::assign(PyObject* target, PyObject* value) {
 void Call::apply(PyObject* presets) {
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(presets); ++i) {
     PyObject* pair = PyTuple_GET_ITEM(presets, i);
-    assign(PyTuple_GET_ITEM(pair, 0), PyTuple_GET_ITEM(pair, 1));
+    PyObject* target = PyTuple_GET_ITEM(pair, 0);
+    const long index = PyLong_CheckExact(target) ? PyLong_AsLong(target) : Signature::kOption;
+    assign(index, target, PyTuple_GET_ITEM(pair, 1));
   }
 }
 
@@ -273,11 +285,7 @@ Dim3 Call::evaluate(Given size, const char* what) {
 }
 
 Dim3 Call::grid_from_meta(PyObject* function) {
-  // Copying a dict of the right keys is several times faster than growing one.
-  const Ref meta = Ref::own(PyDict_Copy(signature_.blank_meta));
-  for (size_t i = 0; i < signature_.parameters.size(); ++i) {
-    if (PyDict_SetItem(meta, signature_.names[i], values_[i])) throw Raised();
-  }
+  const LentDict meta(signature_.meta_stock, [&](size_t i) { return values_[i]; });
   return evaluate(Ref::own(PyObject_CallOneArg(function, meta)).get(), "grid");
 }
 
@@ -293,8 +301,9 @@ Ref Call::describe(const Dim3* block) {
     const nb::object value = is_map_size ? nb::int_(each.integer) : nb::borrow(sources[i]);
     rows.append(nb::make_tuple(int(each.kind), each.traits, each.dtype.id(), each.size, value));
   }
-  for (const auto& [name, value] : options_)
-    options.append(nb::make_tuple(nb::handle(name), nb::handle(value)));
+  for (size_t i = 0; i < option_count_; ++i) {
+    options.append(nb::make_tuple(nb::handle(options_[i].name), nb::handle(options_[i].value)));
+  }
   for (const Given each : settings) given.append(nb::handle(none_if_null(object_of(each))));
   const nb::object shape =
       block ? nb::object(nb::make_tuple(block->x, block->y, block->z)) : nb::none();

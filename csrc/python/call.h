@@ -14,8 +14,26 @@ struct Signature : jitkit::Signature {
   std::vector<PyObject*> names, defaults;  // By parameter. A missing default is null.
   uint8_t item_traits = 0;
   PyObject* targets;     // It maps a keyword to a parameter's index, or to ~Setting.
-  PyObject* blank_meta;  // It maps each parameter's name to None.
+  Ref meta_stock;        // A grid function's dict comes from here. LentDict describes it.
   PyObject* tuning_key;  // Pairs of a parameter's index and a bucket function; null if untuned.
+
+  // What `targets` has for the name of a call's keyword at that position, or else kOption.
+  static constexpr long kOption = LONG_MAX;
+  long target_of(PyObject* name, size_t position) const {
+    const bool is_as_last =
+        position < last_keywords_.size() && last_keywords_[position].name == name;
+    return is_as_last ? last_keywords_[position].target : look_up_target(name, position);
+  }
+
+ private:
+  long look_up_target(PyObject* name, size_t position) const;
+
+  // A kernel is nearly always called with the same keywords in the same order.
+  struct Keyword {
+    Ref name;
+    long target;
+  };
+  mutable std::vector<Keyword> last_keywords_;
 };
 
 inline PyObject* object_of(Given setting) {
@@ -58,14 +76,17 @@ class Call final : public Reader {
   const void* map_pinned(size_t argument) override;
   bool is_empty(size_t argument) override;
 
-  bool assign(PyObject* target, PyObject* value);
+  bool assign(long index, PyObject* name, PyObject* value);
   void read_parameter(size_t index);
   uint32_t dimension(PyObject* item, PyObject* spec, const char* what);
 
   const Signature& signature_;
   PyObject* values_[kMaxParameters];
   Ref rest_;
-  std::vector<std::pair<PyObject*, PyObject*>> options_;
+  struct {
+    PyObject *name, *value;
+  } options_[kMaxParameters];
+  size_t option_count_ = 0;
   dlpack::Tensor lent_tensor_;  // `tensor` returns this, and it may point into `lent_layout_`.
   Layout lent_layout_;
 };

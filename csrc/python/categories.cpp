@@ -21,10 +21,13 @@ struct Entry {
 
 auto& known = *new std::unordered_map<PyTypeObject*, Entry>;
 
+const TypeInfo* last_found = nullptr;
+
 // A new type may take a dead one's address, and must not inherit its entry.
 PyObject* forget(PyObject* address, PyObject*) {
   auto* type = static_cast<PyTypeObject*>(PyLong_AsVoidPtr(address));
   if (last_exchanged.type == type) last_exchanged = {};
+  last_found = nullptr;
   known.erase(type);
   Py_RETURN_NONE;
 }
@@ -38,7 +41,10 @@ Ref watch(PyObject* type) {
 }  // namespace
 
 const TypeInfo& type_info(PyTypeObject* type) {
-  if (const auto found = known.find(type); found != known.end()) return found->second.info;
+  if (last_found && last_found->type == type) return *last_found;
+  if (const auto found = known.find(type); found != known.end()) {
+    return *(last_found = &found->second.info);
+  }
 
   PyObject* object = reinterpret_cast<PyObject*>(type);
   const Ref answer = Ref::own(PyObject_CallOneArg(JITKIT_CALLBACK("category"), object));

@@ -37,9 +37,11 @@ PyObject* Reader::field_of(PyObject* object, PyObject* name) {
 // Reads Triton's TensorDescriptor as these items: its tensor, its shape, its strides, whether it
 // pads with NaN, and whether it rounds to TF32.
 void Reader::read_descriptor(PyObject* descriptor) {
+  if (kept_.empty()) kept_.reserve(32);  // That is enough for three descriptors.
   const auto field = [&](PyObject* name) { return field_of(descriptor, name); };
   const auto sizes = [&](PyObject* name) -> PyObject* {
-    return kept_.emplace_back(Ref::own(PySequence_Tuple(field(name))));
+    return kept_.emplace_back(
+        Ref::own(PySequence_Tuple(Ref::own(PyObject_GetAttr(descriptor, name)))));
   };
   PyObject *shape = sizes(JITKIT_NAME("shape")), *strides = sizes(JITKIT_NAME("strides"));
   PyObject* block_shape = sizes(JITKIT_NAME("block_shape"));
@@ -56,12 +58,17 @@ void Reader::read_descriptor(PyObject* descriptor) {
   begin(descriptor, Kind::descriptor);
   commit(0);
   read(field(JITKIT_NAME("base")), 0);
-  for (PyObject* items : {shape, strides}) for_each(items, [&](PyObject* item) { read(item, 0); });
-  const int pads_with_nan =
-      PyObject_RichCompareBool(field(JITKIT_NAME("padding")), JITKIT_NAME("nan"), Py_EQ);
+  for (PyObject* items : {shape, strides}) {
+    for (Py_ssize_t axis = 0; axis < rank; ++axis) read(PyTuple_GET_ITEM(items, axis), 0);
+  }
+  PyObject* padding = field(JITKIT_NAME("padding"));
+  const int pads_with_nan = padding != JITKIT_NAME("zero")
+                                ? PyObject_RichCompareBool(padding, JITKIT_NAME("nan"), Py_EQ)
+                                : 0;
   if (pads_with_nan < 0) throw Raised();
-  PyObject* rounds = JITKIT_NAME("round_f32_to_tf32");
-  rounds = PyObject_HasAttr(descriptor, rounds) ? field(rounds) : Py_False;
+  PyObject* rounds =
+      kept_.emplace_back(optional_attribute(descriptor, JITKIT_NAME("round_f32_to_tf32")));
+  if (!rounds) rounds = Py_False;
   read(pads_with_nan ? Py_True : Py_False, 0);
   read(rounds, 0);
   arguments[first].size = count - first - 1;

@@ -164,6 +164,24 @@ bool check_group([[maybe_unused]] PyObject* noted, PyObject* guards) {
 #endif
 }
 
+void set_unguarded([[maybe_unused]] PyObject* group, PyObject* dict, PyObject* key,
+                   PyObject* value) {
+  const Ref old = Ref::share(lookup(dict, key));  // Freeing it may run code that edits the dict.
+  if (old.get() == value) return;
+#if PY_VERSION_HEX < 0x030C0000
+  const uint64_t& version = reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
+  const uint64_t before = version;
+  if (PyDict_SetItem(dict, key, value)) throw Raised();
+  PyObject* noted = PyTuple_GET_ITEM(group, 1);
+  auto* words = reinterpret_cast<Word*>(PyByteArray_AS_STRING(noted));
+  for (size_t i = 0; i < PyByteArray_GET_SIZE(noted) / sizeof(Word); ++i) {
+    if (words[i].address == &version && words[i].value == before) words[i].value = version;
+  }
+#else
+  if (PyDict_SetItem(dict, key, value)) throw Raised();
+#endif
+}
+
 void check_captures(Provider* provider) {
   if (!provider->guards || !PyTuple_GET_SIZE(provider->guards) || all_hold(provider->guards))
     return;

@@ -32,4 +32,7 @@ inline bool holds(PyObject* group) {
   return (count && are_unchanged(words, count)) || check_group(noted, PyTuple_GET_ITEM(group, 0));
 }
 
+// Sets an entry that no guard in the group reads, and spares the group a check of each guard.
+void set_unguarded(PyObject* group, PyObject* dict, PyObject* key, PyObject* value);
+
 }  // namespace jitkit::python

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "python/dicts.h"
 #include "python/dispatch_modes.h"
 #include "python/profiler.h"
 #include "python/provider.h"
@@ -42,9 +43,10 @@ nb::tuple inspect(nb::handle value, nb::str name) {
 NB_MODULE(_native, module) {
   using namespace jitkit::python;
   translate_errors();
+  DictEntries::check_layout();
   if (PyModule_AddFunctions(module.ptr(), helper_functions)) throw nb::python_error();
-  for (PyTypeObject* type :
-       {&provider_type, &launchable_type, &plan_type, &forwarder_type, &route_type}) {
+  for (PyTypeObject* type : {&provider_type, &launchable_type, &plan_type, &forwarder_type,
+                             &route_type, &run_method_type}) {
     if (PyModule_AddType(module.ptr(), type)) throw nb::python_error();
   }
   bind_variants(module);

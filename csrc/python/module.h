@@ -29,6 +29,6 @@ void bind_drivers(nb::module_& module);
 void bind_variants(nb::module_& module);
 
 extern PyMethodDef helper_functions[];  // These are in helpers.cpp.
-extern PyTypeObject route_type;
+extern PyTypeObject route_type, run_method_type;
 
 }  // namespace jitkit::python

@@ -31,8 +31,8 @@ PyObject* Interner::by_identity(PyObject* value) {
   return value;
 }
 
-PyObject* Interner::by_value(PyObject* value) {
-  if (known_.count(value)) return value;
+PyObject* Interner::look_up(PyObject* value) {
+  if (known_.count(value)) return recent(value) = value;
   const Ref typed = Ref::own(PyTuple_Pack(2, Py_TYPE(value), value));
   PyObject* first = PyDict_SetDefault(values, typed, value);
   if (!first) throw Raised();
@@ -160,7 +160,8 @@ void Reader::read_constexpr(PyObject* value) {
   if (PyBool_Check(value)) return key.add(constexpr_word(Kind::boolean, value == Py_True));
 
   const Depth depth;
-  const Category category = type_info(Py_TYPE(value)).category;
+  const Category category =
+      PyTuple_CheckExact(value) ? Category::tuple : type_info(Py_TYPE(value)).category;
   uint64_t detail;
   if (category == Category::tuple) {
     key.add(constexpr_word(Kind::tuple, PyTuple_GET_SIZE(value)));

@@ -10,16 +10,31 @@
 
 namespace jitkit::python {
 
+// The result is null if the object lacks the attribute. No AttributeError is made on the way.
+inline Ref optional_attribute(PyObject* object, PyObject* name) {
+  PyObject* value;
+#if PY_VERSION_HEX < 0x030D0000
+  if (_PyObject_LookupAttr(object, name, &value) < 0) throw Raised();
+#else
+  if (PyObject_GetOptionalAttr(object, name, &value) < 0) throw Raised();
+#endif
+  return value ? Ref::own(value) : Ref();
+}
+
 // Gives equal compile-time values one address, which can then stand for them in a key.
 class Interner {
  public:
-  PyObject* by_value(PyObject* value);
+  PyObject* by_value(PyObject* value) { return recent(value) == value ? value : look_up(value); }
   PyObject* by_identity(PyObject* value);
 
   Ref values = Ref::own(PyDict_New());  // It keeps every interned object alive.
 
  private:
+  PyObject* look_up(PyObject* value);
+  PyObject*& recent(PyObject* value) { return recent_[uintptr_t(value) / 16 % std::size(recent_)]; }
+
   std::unordered_set<PyObject*> known_;
+  PyObject* recent_[32] = {};  // Some of `known_`, which are quicker to find here.
 };
 
 // Thrown on meeting a fake tensor or a proxy, which means that torch is tracing the program.

@@ -173,6 +173,34 @@ def test_patched_kernels_under_torch_compile(patched, compiled):
     assert [function(torch.ones(64)) for _ in range(3)] == [128] * 3
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_a_warm_run_method_under_torch_compile(patched, compiled):
+    kernel = tuned((16,))
+
+    def function(x):
+        sums = torch.zeros(4)
+        kernel.run(x, sums, 64, grid=(4,), warmup=False)
+        kernel.fn.run(x, sums, 64, 16, grid=(4,), warmup=False)
+        return sums.sum()
+
+    assert [f(torch.ones(64)) for f in (function, function, compiled(function))] == [128] * 3
+
+
+def test_a_subclass_keeps_its_choices_for_each_emulated_gpu_apart(patched):
+    class Subclass(triton.runtime.Autotuner):
+        def run(self, *args, **keywords):
+            self.cache.setdefault((args[2], "torch.float32", "torch.float32"), self.configs[0])
+            return super().run(*args, **keywords)
+
+    plain = tuned()
+    kernel = Subclass(plain.fn, plain.arg_names, plain.configs, ["n"], None, None)
+    for n in (16, 32, 48):
+        kernel[grid](torch.ones(64), torch.zeros(4), n)
+    with jk.emulate("A100"):
+        assert not kernel.cache
+    assert len(kernel.cache) == 3
+
+
 @pytest.mark.parametrize("mode", ["real", "fake"])
 def test_trial_launches_stay_out_of_a_traced_graph(patched, mode):
     kernel = tuned()

@@ -31,9 +31,13 @@ class CpuChoices:
         try:
             yield
         finally:
-            has_grown = count is not None and len(cache) > count
-            if has_grown and arguments.device_of(values).type == CPU:
-                self._keys.update(list(cache)[count:])
+            if count is not None and len(cache) > count:
+                self.note(count, values)
+
+    def note(self, count: int, values: Sequence[Any]) -> None:
+        """Takes the cache's keys after the first `count` as those of a launch with these values."""
+        if arguments.device_of(values).type == CPU:
+            self._keys.update(list(self._tuner.cache)[count:])
 
     def switch(self, old: str, new: str) -> None:
         cache = self._tuner.cache

@@ -95,6 +95,15 @@ def _replace_all() -> None:
     for owner, members in _REPLACEMENTS.items():
         for name, replacement in members.items():
             _replace(owner, name, replacement)
+    # Another tool's `Autotuner.run` stays, whether it comes before the patch or during it.
+    if internals.is_tritons_own(tritons := Autotuner.run):
+        Autotuner.run = routes.run_tuner(tritons)
+        _undo.callback(_restore_tuners_run, tritons)
+
+
+def _restore_tuners_run(tritons: Any) -> None:
+    if Autotuner.run is routes.run_tuner(tritons):
+        Autotuner.run = tritons
 
 
 def _replace(owner: type, name: str, replacement: object) -> None:
@@ -117,7 +126,7 @@ def rerouted(kernel: Any) -> Any:
         internals.start_own_caches(duplicate)
     else:
         duplicate.fn = rerouted(kernel.fn)
-    if isinstance(duplicate, JITFunction | Autotuner):
+    if isinstance(duplicate, JITFunction | Autotuner | Heuristics):
         routes.route_of(duplicate)  # torch.compile cannot trace the making of a route.
     return duplicate
 

@@ -28,6 +28,15 @@ def _brackets(route: routes.Route, grid: Any, _: None = None) -> Callable[..., A
     return functools.partial(_launch, route, grid)
 
 
+def _heuristics_brackets(route: routes.Route, grid: Any, _: None = None) -> Callable[..., Any]:
+    return functools.partial(routes.run_heuristics, route.owner, grid)
+
+
+def _bind_run(method: Any, owner: Any, kind: Any = None) -> Any:
+    """Dynamo would call a native method without its object."""
+    return method.function if owner is None else functools.partial(method.function, owner)
+
+
 def _launch(route: Any, grid: Any, /, *args: Any, **keywords: Any) -> Any:
     if not traced.is_compiling():  # Dynamo has given up on this frame.
         return route(grid, *args, **keywords)
@@ -72,3 +81,5 @@ def _is_in_graphs(number: int) -> bool:
 def install() -> None:
     for kind in (routes.FunctionRoute, routes.TunerRoute):
         _native.shadow(kind, "__getitem__", _brackets)
+    _native.shadow(routes.HeuristicsRoute, "__getitem__", _heuristics_brackets)
+    _native.shadow(_native.RunMethod, "__get__", _bind_run)

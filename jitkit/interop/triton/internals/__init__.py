@@ -30,7 +30,7 @@ from jitkit.support.memory_files import memory_file
 
 # Triton's own methods, which `patch_triton` replaces.
 FUNCTION_RUN, PRELOAD = JITFunction.run, JITFunction.preload
-TUNER_RUN, HEURISTICS_RUN = Autotuner.run, Heuristics.run
+HEURISTICS_RUN = Heuristics.run
 BENCH_CONFIG, PRUNE_CONFIGS = Autotuner._bench, Autotuner.prune_configs
 CHECK_DISK_CACHE = Autotuner.check_disk_cache
 
