@@ -141,6 +141,9 @@ def cpu_helpers() -> dict[str, int]: ...
 def describe_device_type(
     type: int, name: str, on_host: bool, needs_layouts: bool, mode: int, /
 ) -> None: ...
+def environment() -> bytes:
+    """All of the C library's environment, which `os.putenv` changes and `os.environ` may miss."""
+
 def lend_launcher() -> int: ...
 def take_last_launch() -> tuple[tuple[int, int], int]:
     """The device and stream of this thread's last launch since this was called.

@@ -27,6 +27,13 @@ nb::tuple take_last_launch() {
   return nb::make_tuple(nb::make_tuple(device.type, device.index), uintptr_t(stream));
 }
 
+nb::bytes environment() {
+  std::string all;
+  all.reserve(1 << 13);
+  for (char** each = environ; each && *each; ++each) all.append(*each).push_back('\0');
+  return nb::bytes(all.data(), all.size());
+}
+
 nb::tuple inspect(nb::handle value, nb::str name) {
   const LoneValue lone(value.ptr(), name.ptr());
   const Argument& argument = lone.argument();
@@ -56,6 +63,7 @@ NB_MODULE(_native, module) {
   module.def("describe_device_type", describe_device_type);
   module.def("take_last_launch", take_last_launch);
   module.def("lend_launcher", lend_launcher);
+  module.def("environment", environment);
   module.def("shadow", shadow);
   module.def("watch_profiler", ProfilerRange::watch);
   module.def("watch_dispatch_keys", DispatchModes::watch);
