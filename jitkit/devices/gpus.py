@@ -8,6 +8,8 @@ from jitkit.model import fit
 from jitkit.model.artifact import Artifact
 from jitkit.model.target import CUDA, HIP, Target
 
+_target_named = functools.cache(Target.parse)
+
 
 class Gpus:
     """All the GPUs of one vendor."""
@@ -21,7 +23,7 @@ class Gpus:
         return self._driver.current_device()
 
     def target(self, number: int) -> Target:
-        return Target.parse(self._describe(number).architecture)
+        return _target_named(self._describe(number).architecture)
 
     def model(self, number: int) -> str:
         return self._describe(number).name

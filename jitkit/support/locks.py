@@ -11,12 +11,13 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 _LONGEST_FORK_DELAY_SECONDS = 120.0
 _LONGEST_ENTRY_DELAY_SECONDS = 5.0
 _POLL_SECONDS = 0.02
+_NO_CONTEXT = nullcontext()
 
 
 class ProcessLock:
@@ -47,8 +48,7 @@ class _ForkGate:
             before=self._close, after_in_parent=self._reopen, after_in_child=self._reset
         )
 
-    @contextmanager
-    def delaying_forks(self) -> Iterator[None]:
+    def delaying_forks(self) -> AbstractContextManager[None]:
         """Makes other threads' forks wait until the block has ended.
 
         This is for code that holds locks which jitkit cannot reset in a child: those of NVRTC,
@@ -56,21 +56,22 @@ class _ForkGate:
         whose fork handler stops other threads, such as `filelock` or `concurrent.futures`. That
         handler may run first, and the fork and this thread would then wait for each other.
         """
+        is_inside = threading.get_ident() in self._inside  # An outer block makes forks wait.
+        return _NO_CONTEXT if is_inside else self
+
+    def __enter__(self) -> None:
         thread = threading.get_ident()
-        if thread in self._inside:  # An outer block already makes forks wait.
-            yield
-            return
-        with self._changed:
-            if thread not in self._forking:
+        with self._lock:
+            if self._forking and thread not in self._forking:
                 # A waiting fork goes first, or busy threads could put it off for ever. The timeout
                 # prevents a deadlock when a thread inside is in turn waiting for this one.
                 self._changed.wait_for(lambda: not self._forking, _LONGEST_ENTRY_DELAY_SECONDS)
             self._inside.add(thread)
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._inside.discard(thread)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside.discard(threading.get_ident())
+            if self._forking:
                 self._changed.notify_all()
 
     def _close(self) -> None:
@@ -95,7 +96,8 @@ class _ForkGate:
 
     def _reset(self) -> None:
         """Only the calling thread exists in a forked child, and it may be inside the gate."""
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._forking: set[int] = set()
         self._inside &= {threading.get_ident()}
 

@@ -252,6 +252,8 @@ def test_knobs_set_in_python_or_in_the_environment(monkeypatch):
     assert result(k) == 1
     monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "0")
     assert result(k) == 0
+    os.putenv("TRITON_DEFAULT_FP_FUSION", "1")  # Triton reads it, although os.environ does not.
+    assert result(jk.kernel(k.__wrapped__, grid=1)) == 1
 
 
 def test_a_knob_that_stays_out_of_the_environment(monkeypatch):

@@ -8,7 +8,7 @@ import os
 import sqlite3
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,14 +70,16 @@ def select(path: Path, query: str, *values: Any) -> list[Any]:
         kept[1].close()
         kept = None
     connection = kept[1] if kept else _connect(path)
-    with ExitStack() as cleanup:
-        cleanup.callback(connection.close)
+    is_put_back = False
+    try:
         if not kept and not connection.execute(_FIND_TABLE).fetchall():
             return []
         rows = [row[0] for row in connection.execute(query, values)]
-        if _idle_readers.setdefault(path, (state, connection))[1] is connection:
-            cleanup.pop_all()
+        is_put_back = _idle_readers.setdefault(path, (state, connection))[1] is connection
         return rows
+    finally:
+        if not is_put_back:
+            connection.close()
 
 
 def change(path: Path, statement: str, rows: list[tuple[Any, ...]]) -> None:

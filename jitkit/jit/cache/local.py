@@ -99,9 +99,12 @@ class LocalStore:
 
     def _select(self, query: str, *values: Any) -> list[Any]:
         def select() -> list[Any]:
-            if not self.folder.exists():
-                return []
-            self._check_owner()
+            try:
+                self._check_owner()
+            except OSError:
+                if not self.folder.exists():
+                    return []
+                raise
             return database.select(self._path, query, *values)
 
         return self._attempt(select) or []
@@ -140,7 +143,7 @@ class LocalStore:
 
     def _check_owner(self) -> None:
         """Refuses a folder that another user can write to, since its binaries run as this user."""
-        status = self.folder.stat()
+        status = os.stat(self.folder)  # noqa: PTH116 (pathlib takes twice as long)
         if status.st_uid == os.geteuid():
             if status.st_mode & 0o077:  # chmod fails harmlessly on a read-only mount.
                 _outcome(lambda: self.folder.chmod(stat.S_IMODE(status.st_mode) & 0o700))

@@ -12,10 +12,10 @@ from jitkit.languages.triton import internals
 from jitkit.launcher.captures import Captures
 from jitkit.launcher.guards import MISSING
 from jitkit.launcher.provider import is_kernel, provider_of
-from jitkit.support.libraries import is_library, module_of
 
+# Each choice starts with a literal, so that the search can skip ahead to one.
 _COMMENT_OR_STRING = re.compile(
-    r"""#[^\n]*|(?P<format>[fF][rR]?)?(?P<quote>"{3}|'{3}|"|')(?:\\.|[^\\])*?(?P=quote)""",
+    "|".join([r"#[^\n]*", *(rf"{q}(?:\\.|[^\\])*?{q}" for q in ('"""', "'''", '"', "'"))]),
     re.DOTALL,
 )
 # This skips a name that is being defined, assigned or passed as a keyword.
@@ -49,14 +49,14 @@ def follow_attributes(
 
 
 def tl_member(function: FunctionType, attributes: Sequence[str]) -> Any:
-    """The value of `tl.a.b`, or MISSING unless both `tl` and that value are Triton's own."""
+    """The value of `tl.a.b`, or MISSING unless `tl` is Triton's own."""
     value = function.__globals__.get("tl")
     if value is not tl or "tl" in function.__code__.co_freevars:
         return MISSING
     for name in attributes:
         if isinstance(value, ModuleType):
             value = getattr(value, name, None)
-    return value if value is None or is_library(module_of(value)) else MISSING
+    return value
 
 
 def dotted_names(jitted: Any) -> Iterator[tuple[str, ...]]:
@@ -70,15 +70,20 @@ def dotted_names(jitted: Any) -> Iterator[tuple[str, ...]]:
     else:
         read = {name for each in _nested_code(code) for name in each.co_names}
         read = read.union(code.co_freevars).difference(code.co_varnames)
-    source = _COMMENT_OR_STRING.sub(lambda found: found[0] if found["format"] else " ", jitted.src)
+    source = _COMMENT_OR_STRING.sub(_blank_unless_formatted, jitted.src)
+    free, parameters = code.co_freevars, jitted.signature.parameters
     for chain in dict.fromkeys(_DOTTED_NAME.findall(source)):
         name = chain.partition(".")[0]
-        is_outer = name in scope or name in code.co_freevars
-        if not is_outer or name in jitted.signature.parameters:
+        if (name not in scope and name not in free) or name in parameters:
             continue
         # Unlike Python, Triton reads a global until a local of that name has been assigned.
         if name in read or is_triton_global(scope[name]):
             yield tuple(chain.split("."))
+
+
+def _blank_unless_formatted(found: re.Match[str]) -> str:
+    prefix = found.string[max(found.start() - 2, 0) : found.start()].lower()
+    return found[0] if found[0][0] != "#" and prefix.endswith(("f", "fr")) else " "
 
 
 def _nested_code(code: CodeType) -> Iterator[CodeType]:

@@ -47,12 +47,11 @@ class TritonRecipe:
     ) -> None:
         self._function, self._binding, self.target = function, binding, target
         self.locate = locate
-        self._scope = Scope(captures)
+        self._scope = Scope(captures, function)
         source = self._scope.describe([function, binding.constexprs])
         variant = binding.specialisation
         constexprs = self._scope.describe(list(variant.constexprs.values()))
         knobs.guard(captures, has_dot=self._scope.mentions(_DOT))
-        self.has_assertions = self._scope.mentions(compiler.ASSERTION)
         try:
             self._options, settings = compiler.configure(target, function, options)
         except Error:
@@ -74,6 +73,10 @@ class TritonRecipe:
         lines = [internals.first_line(each) for each in self._scope.functions]
         parts = [self.source_key, types, constexprs, rounding, lines]
         self.key = hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    @property
+    def has_assertions(self) -> bool:
+        return self._scope.mentions(compiler.ASSERTION)
 
     def slots(self, artifact: Artifact) -> tuple[Slot, ...]:
         return self._binding.slots(artifact.params)

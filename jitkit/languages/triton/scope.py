@@ -44,8 +44,8 @@ _unique_tokens: weakref.WeakKeyDictionary[Captures, str] = weakref.WeakKeyDictio
 
 
 class Scope:
-    def __init__(self, captures: Captures) -> None:
-        self._captures = captures
+    def __init__(self, captures: Captures, kernel: Any) -> None:
+        self._captures, self._kernel = captures, kernel
         self._seen: dict[int, tuple[Any, int]] = {}
         self._translations: dict[int, Any] = {id(helpers.cdiv): tl.cdiv}
         self._tuples: dict[int, tuple[Any, ...]] = {}
@@ -192,7 +192,8 @@ class Scope:
 
     def _describe_jit(self, jitted: Any) -> Any:
         """Triton compiles the text, which may differ from what Python compiled."""
-        text.check_source(jitted)
+        if jitted is not self._kernel:  # Its definition has checked that one.
+            text.check_source(jitted)
         self.functions.append(jitted)
         self._texts.append(jitted.src)
         facts = self.describe(internals.function_facts(jitted))
@@ -202,7 +203,11 @@ class Scope:
     def _follow(self, function: FunctionType, name: str, *attributes: str) -> Any:
         """Describes what a variable in a Triton function and its attributes lead to."""
         if name == "tl" and (found := lookup.tl_member(function, attributes)) is not MISSING:
-            return self.describe(found)  # Every kernel uses `tl`, and a guard would slow them all.
+            # Every kernel uses `tl`, and a guard on Triton's own members would slow them all.
+            if type(found) is FunctionType and (described := _describe_builtin(found)):
+                return described
+            if found is None or is_library(module_of(found)):
+                return self.describe(found)
         value = self._captures.variable(function, name)
         value, rest = lookup.follow_attributes(value, attributes, self._captures)
         return [name, *attributes, self._describe_end(value, rest)]
@@ -253,6 +258,15 @@ class Scope:
                 if isinstance(name, str):
                     return [name, os.environ.get(name)]
         return self._describe_end(value, rest)
+
+
+@functools.lru_cache(1024)
+def _describe_builtin(function: FunctionType) -> str | None:
+    """Describes a function such as `tl.load` by its name, or gives None for any other kind."""
+    module = module_of(function)
+    is_own = is_library(module) and is_library(function.__globals__.get("__name__"))
+    is_pure = is_own and purity.is_pure(module, function.__name__)
+    return f"{module}:{function.__qualname__}" if is_pure else None
 
 
 def _unguarded(function: FunctionType, name: str) -> Any:

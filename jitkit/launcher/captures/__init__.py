@@ -4,7 +4,7 @@ Each is looked up through `Captures`, which adds guards that the launcher checks
 """
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
 from typing import Any
@@ -40,6 +40,12 @@ class Captures:
     def entry(self, dictionary: Any, key: Hashable) -> Any:
         """One entry of a dict or of `os.environ`. The other entries are free to change."""
         return self._look_up(Walk.entry, dictionary, key)
+
+    def plain_entries(self, dictionary: dict[Any, Any], keys: Iterable[Hashable]) -> None:
+        """Guards entries whose values are known to have no contents that could change."""
+        for key in keys:
+            guard = Guard(b"entry", dictionary, key, dictionary.get(key, MISSING))
+            self._guards[b"entry", id(dictionary), key] = guard
 
     def attribute(self, owner: Any, name: str) -> Any:
         value = self._look_up(Walk.attribute, owner, name)

@@ -27,6 +27,7 @@ JIT_OPTIONS = (
     "version",
 )
 """The keywords of `triton.jit`, such as `do_not_specialize`."""
+_DEF = re.compile(r"\s*def\b")
 DESCRIPTORS_CAN_ROUND = not VERSION.startswith("3.6")
 
 
@@ -110,7 +111,8 @@ def source_lines(function: Any) -> tuple[list[str], int]:
 
 def has_replaced_source(function: Any) -> bool:
     """Whether a library has given the function new text with `_unsafe_update_src`."""
-    return not textwrap.dedent("".join(function.raw_src)).endswith(function.src)
+    text = "".join(function.raw_src)
+    return not text.endswith(function.src) and not textwrap.dedent(text).endswith(function.src)
 
 
 def set_source(function: Any, lines: list[str], start: int, text: str) -> None:
@@ -122,7 +124,9 @@ def set_source(function: Any, lines: list[str], start: int, text: str) -> None:
 
 def first_line(function: Any) -> int:
     """The line number of the `def`, which follows any decorators."""
-    decorators = next(i for i, text in enumerate(function.raw_src) if re.match(r"\s*def\b", text))
+    decorators = 0
+    while not _DEF.match(function.raw_src[decorators]):
+        decorators += 1
     return int(function.starting_line_number + decorators)
 
 

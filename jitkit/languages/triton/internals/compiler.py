@@ -1,6 +1,7 @@
 """Runs the stages of Triton's compiler, from a Python function to IR and on to a GPU binary."""
 
 import dataclasses
+import hashlib
 import re
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -53,11 +54,37 @@ def gpu_target(target: Target) -> Any:
     return GPUTarget("cuda", target.capability, 32)
 
 
+class _Configuration(NamedTuple):
+    """All that follows from a target and options, until a knob or the environment changes."""
+
+    state: list[Any]
+    backend: Any
+    parse_options: Any
+    """Another tool may replace this method."""
+    parsed: Any
+    digest: str
+    paths: list[Any]
+
+
+_configurations: dict[tuple[Target, str], _Configuration] = {}
+
+
 def configure(target: Target, function: Any, given: Mapping[str, Any]) -> tuple[Any, str]:
     """Returns Triton's parsed options, and text for the cache key that also covers its knobs."""
+    debug = given.get("debug", function.debug) or triton.knobs.runtime.debug
+    options, state = {**given, "debug": debug}, knobs.state()
+    known = _configurations.get(key := (target, repr(options)))
+    if not known or known.state != state or known.parse_options != known.backend.parse_options:
+        known = _configurations[key] = _parse_options(target, options, state)
+    override = getattr(known.parsed, "ir_override", None)
+    files = [knobs.library_contents(path) for _, path in known.parsed.extern_libs]
+    files += [knobs.file_contents(override)] if override else []
+    volatile = knobs.describe_volatile(known.backend, known.paths)
+    return known.parsed, f"{known.digest} {files} {volatile}"
+
+
+def _parse_options(target: Target, options: dict[str, Any], state: list[Any]) -> _Configuration:
     knobs.refuse_unsupported()
-    options = dict(given)
-    options["debug"] = options.get("debug", function.debug) or triton.knobs.runtime.debug
     if target.mode.checked and not options["debug"]:
         options |= ONLY_ASSERTIONS
     if target.backend == "cpu":  # The CPU has no clusters, and converts fp8 in software.
@@ -67,12 +94,12 @@ def configure(target: Target, function: Any, given: Mapping[str, Any]) -> tuple[
         options["arch"] = f"sm{target.capability}"  # This overrides TRITON_OVERRIDE_ARCH.
     backend = make_backend(gpu_target(target))
     parsed = backend.parse_options(options)
-    override = getattr(parsed, "ir_override", None)
-    files = {
-        "extern_libs": [(name, knobs.library_contents(path)) for name, path in parsed.extern_libs],
-        "ir_override": override and knobs.file_contents(override),
-    }
-    return parsed, repr([triton.__version__, vars(parsed) | files, knobs.describe(backend)])
+    # Files go into the key by their contents, so that it is the same wherever they lie.
+    files = {"extern_libs": [name for name, _ in parsed.extern_libs], "ir_override": None}
+    settings, paths = knobs.describe()
+    text = repr([triton.__version__, vars(parsed) | files, settings])
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    return _Configuration(state, backend, backend.parse_options, parsed, digest, paths)
 
 
 def run_compiler(

@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ import triton
 from triton import knobs
 from triton._C import libtriton
 
+from jitkit import _native
 from jitkit.errors import UnsupportedError
 from jitkit.launcher.captures import Captures
 from jitkit.support import libraries
@@ -111,12 +111,23 @@ def guard(captures: Captures, has_dot: bool) -> None:
     get one. The others take effect with the next new variant, as in Triton.
     """
     _watch_knobs()
-    captures.attribute(sys.modules[__name__], "generation")
-    for name, variable in _variables(knobs.language.__class__).items():
-        if has_dot or name != "fp32_default":
-            captures.entry(os.environ, variable)
+    captures.plain_entries(globals(), ["generation"])
+    variables = _guarded_variables(knobs.language.__class__, has_dot)
+    captures.plain_entries(libraries.environment(), variables)
     if knobs.runtime.add_stages_inspection_hook:
         captures.attribute(_stage_hook, "pipeline")
+
+
+@functools.cache
+def _guarded_variables(kind: type, has_dot: bool) -> list[bytes]:
+    variables = _variables(kind).items()
+    return [os.fsencode(key) for name, key in variables if has_dot or name != "fp32_default"]
+
+
+def state() -> list[Any]:
+    """Equals an earlier result only while all knobs and environment variables are as they were."""
+    groups = (*_groups(), knobs.runtime)
+    return [_native.environment(), *map(type, groups), *[vars(each).copy() for each in groups]]
 
 
 def refuse_unsupported() -> None:
@@ -132,28 +143,37 @@ def refuse_unsupported() -> None:
         )
 
 
-def describe(backend: Any) -> list[Any]:
-    """Returns data that differs whenever the same source and options compile differently."""
+def describe() -> tuple[list[Any], list[Any]]:
+    """What `state` decides: data for a key, and the settings that `describe_volatile` must read."""
+    paths: list[Any] = []
+
+    def unless_path(setting: Any) -> Any:
+        is_path = isinstance(setting, str | os.PathLike) and os.sep in str(setting)
+        if not is_path and not _is_program(setting):
+            return setting
+        paths.append(setting)
+        return ["path"]
+
     variables = libraries.environment()  # This is several times faster than os.environ.
     settings = {
-        name: _with_contents(vars(group).get(name, os.environ.get(variable)))
+        name: unless_path(vars(group).get(name, os.environ.get(variable)))
         for group in _groups()
         for name, variable in _variables(group.__class__).items()
         if name in vars(group) or variable.encode() in variables
     }
     environment = {
-        name: [_with_contents(part) for part in os.fsdecode(os.environb[name]).split(":")]
+        name: [unless_path(part) for part in os.fsdecode(os.environb[name]).split(":")]
         for name in sorted(filter(_ENVIRONMENT.fullmatch, list(variables)))
     }
+    invalidating = sorted(libtriton.get_cache_invalidating_env_vars().items())
+    return [settings, environment, invalidating, _installed_compilers()], paths
+
+
+def describe_volatile(backend: Any, paths: list[Any]) -> list[Any]:
+    """Describes the files and hooks, which may change the code although `state` is the same."""
     hooks = (knobs.runtime.add_stages_inspection_hook, getattr(backend, "instrumentation", None))
-    return [
-        settings,
-        environment,
-        sorted(libtriton.get_cache_invalidating_env_vars().items()),
-        [_name_in_this_process(hook) for hook in hooks if hook],
-        _pipeline(),
-        _installed_compilers(),
-    ]
+    named = map(_name_in_this_process, filter(None, hooks))
+    return [*map(_contents, paths), *named, _pipeline()]
 
 
 def _name_in_this_process(hook: Any) -> str:
@@ -168,11 +188,14 @@ def _installed_compilers() -> list[int]:
     return [file.stat().st_size for file in files if file.exists()]
 
 
-def _with_contents(setting: Any) -> Any:
-    """Replaces a setting that names a file or a folder with a digest of its contents."""
-    if isinstance(setting, str) and setting.startswith("ptxas"):  # It names a program on the PATH.
-        setting = shutil.which(setting) or setting
-    if not isinstance(setting, str | os.PathLike) or os.sep not in str(setting):
+def _is_program(setting: Any) -> bool:
+    """Whether the setting names a program on the PATH."""
+    return isinstance(setting, str) and setting.startswith("ptxas")
+
+
+def _contents(setting: Any) -> Any:
+    """A digest of the file or the folder that a setting names."""
+    if _is_program(setting) and os.sep not in (setting := shutil.which(setting) or setting):
         return setting
     path = Path(setting)
     if path.is_dir():
