@@ -1,6 +1,7 @@
 """Optimises LLVM IR and builds a position-independent object from it."""
 
 import re
+from itertools import islice
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -11,6 +12,8 @@ from jitkit.devices.cpu.shifted_products import with_all_counts_hidden, with_hid
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
+_MOST_BLOCKS = 2500
+_OPTNONE = re.compile(r"^(attributes #.*) optnone", re.MULTILINE)
 # This is `sub rsp, imm32`, since llvmlite cannot report frames. A false match costs only time.
 _STACK_FRAME = re.compile(rb"\x48\x81\xec(...[\x00-\x07])", re.DOTALL)
 
@@ -46,17 +49,35 @@ def optimise(
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(target, tuning)
-    manager = _few_passes() if few_passes else passes.getModulePassManager()
-    manager.run(module, passes)
-    return module
+    if few_passes:
+        _with_few_passes(llvm.create_new_module_pass_manager()).run(module, passes)
+        return module
+    long = [function for function in module.functions if _is_long(function)]
+    for function in long:
+        _with_few_passes(llvm.create_new_function_pass_manager()).run(function, passes)
+        function.add_function_attribute("noinline")
+        function.add_function_attribute("optnone")
+    passes.getModulePassManager().run(module, passes)
+    # The code generator must not see that attribute, and llvmlite cannot remove one.
+    return _parse(_OPTNONE.sub(r"\1", str(module)), target, "internal") if long else module
 
 
-def _few_passes() -> Any:
+def _is_long(function: Any) -> bool:
+    """Whether the full pipeline's time would grow with the square of the function's length.
+
+    Jump threading does, and so does the register allocator once GVN has merged values from all over
+    the function: 1,000 guarded stores would take 15 times as long.
+    """
+    if function.is_declaration or b"alwaysinline" in b" ".join(function.attributes):
+        return False
+    return any(islice(function.blocks, _MOST_BLOCKS, None))
+
+
+def _with_few_passes(manager: Any) -> Any:
     """A short pipeline that takes a fifth of the time of the full one.
 
     It needs no pass that hoists loop invariants, since LLVM's code generator does that.
     """
-    manager = llvm.create_new_module_pass_manager()
     manager.add_sroa_pass()
     manager.add_simplify_cfg_pass()
     manager.add_instruction_combine_pass()

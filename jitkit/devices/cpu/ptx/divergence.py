@@ -10,7 +10,7 @@ at different times, let groups overtake each other. The code from there on is *u
 collectives suspend their lanes too, and lanes may be suspended at any such place while it runs.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from jitkit.devices.cpu.ptx import flow, shapes, spinning, transfer, waits
@@ -79,6 +79,12 @@ class Plan:
         self.shapes = dict.fromkeys(body.params, VARYING)
         self._stable = self._find_stable()
         self._changed = True
+        self._stale = {item for block in blocks for item in block.instructions}
+        """The instructions whose operands' shapes have changed since theirs were found."""
+        self._readers: defaultdict[Register, list[Instruction]] = defaultdict(list)
+        for item in self._stale:
+            for register in item.reads:
+                self._readers[register].append(item)
         self.mbarrier_waits = spinning.mbarrier_waits(blocks) if body.is_kernel else {}
         """The latch of each loop that only waits for an mbarrier, with the loop's test."""
         for latch in spinning.spin_loops(blocks, self.mbarrier_waits) if body.is_kernel else ():
@@ -138,12 +144,16 @@ class Plan:
     def _lower(self, register: Register, shape: Shape) -> None:
         old = self.shapes.get(register)
         new = self.shapes[register] = shape if old is None else shapes.meet(old, shape)
-        self._changed |= new != old
+        if new != old:
+            self._changed = True
+            self._stale.update(self._readers[register])
 
     def _infer_shapes(self, block: Block) -> None:
         for register in self.contested(block):
             self._lower(register, VARYING)
-        for instruction in block.instructions:
+        self._stale.update(block.instructions[:1] if self.merges(block) else ())
+        for instruction in filter(self._stale.__contains__, block.instructions):
+            self._stale.remove(instruction)
             if writes := instruction.writes:
                 shape = self.result_shape(instruction, block)
                 for register in writes:
