@@ -32,6 +32,7 @@ class CallGraph:
         self._unit = unit
         self._routine = functools.cache(unit.routine)
         self._summary = functools.cache(self._summarise)
+        self._spelling = functools.cache(self._spell)
         self._inlined_bodies = functools.cache(self._count_inlined_bodies)
         self.reached_from = functools.cache(self._find_reached)
 
@@ -68,14 +69,21 @@ class CallGraph:
         """
         digest, pending, seen = hashlib.sha256(), [name], {name}
         while pending:
-            digest.update(pending[-1].encode())
-            for item in self._instructions(pending.pop()):
-                operands = map(_as_text, [*item.outputs, *item.inputs, item.guard])
-                digest.update(" ".join([item.opcode.text, *operands]).encode())
-                if (to := callee(item)) and self.is_function(to) and to not in seen:
-                    seen.add(to)
-                    pending.append(to)
+            text, callees = self._spelling(pending.pop())
+            digest.update(text)
+            pending += [each for each in callees if each not in seen]
+            seen.update(callees)
         return int.from_bytes(digest.digest()[:7])
+
+    def _spell(self, name: str) -> tuple[bytes, list[str]]:
+        """Returns the text of a function for hashing, and the functions that it calls directly."""
+        body = self._instructions(name)
+        lines = (
+            " ".join([item.opcode.text, *map(_as_text, [*item.outputs, *item.inputs, item.guard])])
+            for item in body
+        )
+        callees = dict.fromkeys(filter(None, map(callee, body)))
+        return "".join([name, *lines]).encode(), list(filter(self.is_function, callees))
 
     @functools.cached_property
     def pointed_to(self) -> list[str]:

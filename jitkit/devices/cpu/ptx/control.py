@@ -8,7 +8,7 @@ from functools import partial, reduce
 from jitkit.devices.cpu.emit import I32, Function, Value, constant
 from jitkit.devices.cpu.ptx import lanes, waits
 from jitkit.devices.cpu.ptx.divergence import Plan
-from jitkit.devices.cpu.ptx.flow import Block
+from jitkit.devices.cpu.ptx.flow import Block, earliest
 from jitkit.devices.cpu.ptx.instructions import lower_instruction
 from jitkit.devices.cpu.ptx.known_masks import known_masks
 from jitkit.devices.cpu.ptx.registers import Registers
@@ -196,7 +196,7 @@ class Control:
             fn.store(mask, self._waiting[target])
             pending.add(target)
         if pending:
-            fn.jump(_label(min(pending)))
+            fn.jump(_label(earliest(pending)))
         else:
             fn.do("ret void")
 
@@ -235,7 +235,9 @@ def _assign_slots(fn: Function, plan: Plan) -> dict[Block, Value]:
     free: list[Value] = []
     headers = {latch.loop[0] for latch in plan.blocks if latch.loop}
     for block in plan.blocks:
-        for later in sorted({block, *plan.facts[block].waiting, *block.successors} - slots.keys()):
+        for later in sorted(
+            {block, *plan.facts[block].waiting, *block.successors}.difference(slots)
+        ):
             if not free:
                 free.append(fn.variable(I32))
                 fn.store(_NO_LANES, free[0])

@@ -12,6 +12,8 @@ collectives suspend their lanes too, and lanes may be suspended at any such plac
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import chain, filterfalse
+from operator import attrgetter
 
 from jitkit.devices.cpu.ptx import flow, shapes, spinning, transfer, waits
 from jitkit.devices.cpu.ptx.flow import Block
@@ -117,9 +119,11 @@ class Plan:
 
     def contested(self, block: Block) -> set[Register]:
         facts = self.facts[block]
-        elsewhere = facts.others | facts.suspended
-        writes = block.writes - self._stable if elsewhere and not self._ignoring_contests else set()
-        return set().union(*(writes & other.live_in for other in elsewhere))
+        if self._ignoring_contests or not (facts.others or facts.suspended):
+            return set()
+        writes = block.writes - self._stable
+        live = map(attrgetter("live_in"), chain(facts.others, facts.suspended) if writes else ())
+        return set().union(*map(writes.intersection, filterfalse(writes.isdisjoint, live)))
 
     def merges(self, block: Block) -> bool:
         """Whether lanes that were suspended here at different times may resume together."""
@@ -168,13 +172,13 @@ class Plan:
         diverges = self.diverges(block)
         for targets in [block.targets] if diverges else [[target] for target in block.targets]:
             pending = facts.others.union(filter(None, targets))
-            uncertain = diverges or min(pending, default=None) not in targets
+            uncertain = diverges or not pending or flow.earliest(pending) not in targets
             self._flow(pending, incomplete=incomplete or None in targets, uncertain=uncertain)
 
     def _flow(self, pending: set[Block], *, incomplete: bool, uncertain: bool) -> None:
         if not pending:
             return
-        first = min(pending)
+        first = flow.earliest(pending)
         facts = self.facts[first]
         before = len(facts.waiting), facts.incomplete, facts.may_be_empty
         facts.waiting |= pending - {first}
@@ -208,13 +212,13 @@ class Plan:
 
     def _find_suspended(self) -> None:
         merging = set(filter(self.merges, self.blocks))
-        suspended = {
-            block: set(merging if facts.unordered else ()) for block, facts in self.facts.items()
-        }
+        suspended: dict[Block, set[Block]] = {block: set() for block in self.blocks}
         for source, facts in self.facts.items():
-            for block in flow.reachable(facts.waiting if facts.suspends else ()):
+            for block in facts.waiting if facts.suspends else ():
                 suspended[block].add(source)
+        flow.spread(suspended)
         for block, facts in self.facts.items():
+            suspended[block].update(merging if facts.unordered else ())
             self._changed |= facts.suspended != suspended[block]
             facts.suspended = suspended[block]
 

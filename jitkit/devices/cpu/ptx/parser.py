@@ -130,7 +130,7 @@ class _Parser:
         raise syntax.unsupported(self.place, "{", "the PTX ends early")
 
     def declare(self, names: Mapping[str, Operand]) -> None:
-        for name in names.keys() - self.hidden.keys():
+        for name in set(names).difference(self.hidden):
             self.hidden[name] = self.scope.get(name)
         self.scope |= names
 
