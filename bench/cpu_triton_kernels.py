@@ -88,11 +88,11 @@ def matmul(a, b, c, m, n, k, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexp
     depth = tl.arange(0, BK)
     a += (rows % m)[:, None] * k + depth[None, :]
     b += depth[:, None] * n + (columns % n)[None, :]
-    total = tl.zeros([BM, BN], tl.float32)
+    total = tl.zeros([BM, BN], tl.int32 if a.dtype.element_ty == tl.int8 else tl.float32)
     for done in range(0, k, BK):
         left = tl.load(a, depth[None, :] < k - done, other=0.0)
         right = tl.load(b, depth[:, None] < k - done, other=0.0)
-        total = tl.dot(left, right, total, input_precision="ieee")
+        total = tl.dot(left, right, total, input_precision="ieee", out_dtype=total.dtype)
         a += BK
         b += BK * n
     inside = (rows[:, None] < m) & (columns[None, :] < n)
