@@ -39,6 +39,22 @@ def test_masked_off_elements_are_never_touched(dtype):
         assert torch.equal(out, x * 2)
 
 
+@pytest.mark.parametrize("step", [1, 2])
+def test_runs_and_gathers_touch_nothing_after_their_last_element(step):
+    @jk.kernel(grid=1, do_not_specialize=["n"])
+    def kernel(x, out, n, STEP: tl.constexpr):
+        i = tl.arange(0, 128)
+        place = (i % 50 + i // 50 * 50) * STEP
+        total = tl.load(x + place, i < n) + tl.load(x + (i ^ 1) * STEP, (i ^ 1) < n)
+        tl.store(out + place, total + tl.load(x + i, (i < n) & (i != 1)), i < n)
+
+    for n in (3, 37, 101):
+        x, out = (before_a_guard_page((n - 1) * step + 1, torch.int32) for _ in range(2))
+        x[:], i = 1, torch.arange(n)
+        kernel(x, out, n, step)
+        assert torch.equal(out[::step], 1 + ((i ^ 1) < n).int() + (i != 1))
+
+
 def test_a_loaded_tile_keeps_its_values_when_memory_changes():
     @jk.kernel
     def swap(a, b, a_stride, b_stride):

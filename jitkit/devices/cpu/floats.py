@@ -85,6 +85,8 @@ def narrow(
             return fn.cast("bitcast", fn.cast("fptrunc", value, F32), I32)
         if (source, format) == (SINGLE, HALF) and _converts_half(machine):
             return fn.cast("bitcast", fn.cast("fptrunc", value, F16), I16)
+        if (source, format) == (SINGLE, BFLOAT):
+            return _nearest_bfloat(fn, value)
     bits = fn.cast("bitcast", value, source.storage)
     magnitude = fn.binary("and", bits, source.nan)
     outwards = _rounds_outwards(fn, bits, rounding)
@@ -97,6 +99,15 @@ def narrow(
     number = fn.binary("or", fn.intrinsic("umin", rounded, limit), sign)
     result = fn.select(fn.compare("ord", value, value), number, format.nan)
     return fn.cast("trunc", result, format.storage)
+
+
+def _nearest_bfloat(fn: Function, value: Value) -> Value:
+    """The exponents have the same range, so a carry out of the low half does all the rounding."""
+    bits = fn.cast("bitcast", value, I32)
+    is_even = fn.compare("eq", fn.binary("and", bits, 1 << 16), 0)
+    rounded = fn.select(is_even, fn.binary("add", bits, 0x7FFF), fn.binary("add", bits, 0x8000))
+    number = fn.select(fn.compare("ord", value, value), rounded, BFLOAT.nan << 16)
+    return fn.cast("trunc", fn.binary("lshr", number, 16), I16)
 
 
 def _converts_half(machine: Machine) -> bool:

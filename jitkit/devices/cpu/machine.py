@@ -36,6 +36,11 @@ class Machine:
         return 32 if "avx" in self.features else 16
 
     @property
+    def has_masked_moves(self) -> bool:
+        """Whether masked loads and stores are fast instructions, for elements of every size."""
+        return {"avx512bw", "avx512vl"} <= self.features
+
+    @property
     def vector_registers(self) -> int:
         return 16 if self.triple.startswith("x86") and "avx512f" not in self.features else 32
 

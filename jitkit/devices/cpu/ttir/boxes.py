@@ -9,6 +9,7 @@ from typing import NamedTuple
 from jitkit.devices.cpu.emit import I64, VOID, Function, Type, Value, constant
 from jitkit.devices.cpu.ttir.affine import ORDERINGS, Analysis, Form, compared_bounds
 from jitkit.devices.cpu.ttir.build import (
+    CACHE_LINE,
     FALSE,
     all_of,
     call_out_of_line,
@@ -19,7 +20,7 @@ from jitkit.devices.cpu.ttir.build import (
 )
 from jitkit.devices.cpu.ttir.index import Index
 from jitkit.devices.cpu.ttir.tiles import Map, Tile, View
-from jitkit.devices.cpu.ttir.workspace import CACHE_LINE, Buffer, SplitBuffer, size_of
+from jitkit.devices.cpu.ttir.workspace import Buffer, SplitBuffer, size_of
 
 
 class Limit(NamedTuple):

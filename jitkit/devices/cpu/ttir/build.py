@@ -4,10 +4,12 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from jitkit.devices.cpu.emit import I1, I32, I64, Function, Type, Value, constant, vector
+from jitkit.devices.cpu.emit import I1, I32, I64, VOID, Function, Type, Value, constant, vector
 
+CACHE_LINE = 64
 TRUE, FALSE = constant(I1, 1), constant(I1, 0)
 
+_ZERO = constant(I64, 0)
 _FOLDS = {"add": (operator.add, 0), "sub": (operator.sub, 0), "mul": (operator.mul, 1)}
 
 
@@ -55,6 +57,10 @@ def negate(f: Function, condition: Value) -> Value:
     return f.binary("xor", condition, True)
 
 
+def likely(f: Function, condition: Value) -> Value:
+    return condition if condition in (TRUE, FALSE) else f.intrinsic("expect", condition, TRUE)
+
+
 def spread(f: Function, value: Value, lanes: int) -> Value:
     """Broadcasts a scalar to `lanes` lanes. A vector is returned as it is."""
     if value.type.lanes == lanes:
@@ -97,6 +103,17 @@ def interleave(f: Function, parts: Sequence[Value]) -> Value:
     return shuffle(f, concatenate(f, vectors), picks)
 
 
+def reinterpret(f: Function, value: Value, scalar: Type) -> Value:
+    """Returns the same bits as a vector of another type."""
+    type = scalar.times(value.type.bits * (value.type.lanes or 1) // scalar.bits)
+    return f.value(type, f"bitcast {value} to {type}")
+
+
+def prefetch(f: Function, address: Value, level: int = 1) -> None:
+    """Asks for a line to be read into the cache of that level. No address can make this fault."""
+    f.call(VOID, "llvm.prefetch.p0", address, *(constant(I32, each) for each in (0, 4 - level, 1)))
+
+
 def lane_set(f: Function, mask: Value) -> Value:
     """Converts a vector of flags to an integer with one bit for each lane."""
     if not mask.type.lanes:
@@ -121,20 +138,20 @@ def either(
 
 
 @contextmanager
-def repeat(f: Function, count: Value | int) -> Iterator[Value]:
-    """Emits a loop that runs `count` times, and at least once.
+def repeat(f: Function, count: Value | int, first: Value = _ZERO) -> Iterator[Value]:
+    """Emits a loop that counts from `first` up to `count`, and runs at least once.
 
     Unrolling is disabled, since it would only add compile time.
     """
     if count == 1:
-        yield constant(I64, 0)
+        yield first
         return
     f.module.globals["!0"] = '!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}'
     before, body, latch, after = f.block, f.fresh("loop"), f.fresh("latch"), f.fresh("done")
     following = Value(I64, f"%{f.fresh()}")
     f.jump(body)
     f.start(body)
-    counter = f.value(I64, f"phi i64 [0, %{before}], [{following.ref}, %{latch}]")
+    counter = f.value(I64, f"phi i64 [{first.ref}, %{before}], [{following.ref}, %{latch}]")
     yield counter
     f.jump(latch)
     f.start(latch)

@@ -19,6 +19,7 @@ from jitkit.devices.cpu.ttir.lowering import Lowering, Results, Rule
 from jitkit.devices.cpu.ttir.rules.arithmetic import aligned_operands, choose, combine
 from jitkit.devices.cpu.ttir.rules.conversions import cast
 from jitkit.devices.cpu.ttir.tiles import Point, Tile, Uniform, filled, permute, sweep, view
+from jitkit.devices.cpu.ttir.vector_access import vector_start
 from jitkit.devices.cpu.ttir.workspace import SCRATCH_BYTES, size_of
 from jitkit.model import cpu_abi, mlir
 from jitkit.model.cpu_abi import Flag, Order
@@ -230,8 +231,8 @@ class _Checked(Access):
         adjacent = self.runtime.pattern(1, range(0, size * max(point.lanes, 1), size))
         if not point.lanes:
             return adjacent
-        start, _, is_adjacent = self._vector_start(point, [size])
-        return self.f.select(is_adjacent, adjacent, checks.NULL) if start else checks.NULL
+        start = vector_start(point, self.pointers, [size], size)
+        return self.f.select(start.is_even, adjacent, checks.NULL) if start else checks.NULL
 
 
 def _untagged(cx: Lowering, value: mlir.Value) -> Tile:

@@ -5,31 +5,33 @@ of the two holds the tile is decided at run time. So the code that reads the til
 and is plain vector loads either way.
 """
 
-from jitkit.devices.cpu.emit import I1, I32, I64, PTR, VOID, Function, Value, constant
-from jitkit.devices.cpu.ttir import index as ix
-from jitkit.devices.cpu.ttir.build import FALSE, call_out_of_line
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from jitkit.devices.cpu.emit import I64, PTR, VOID, Function, Value, constant
+from jitkit.devices.cpu.ttir.build import FALSE, call_out_of_line, fold, known
+from jitkit.devices.cpu.ttir.forecasts import Forecast
 from jitkit.devices.cpu.ttir.index import Index
 from jitkit.devices.cpu.ttir.tiles import Point, Tile
-from jitkit.devices.cpu.ttir.workspace import CACHE_LINE, Buffer, Local, SplitBuffer, size_of
-
-_READ_DATA_SOON = constant(I32, 0), constant(I32, 3), constant(I32, 1)
+from jitkit.devices.cpu.ttir.workspace import Buffer, Local, SplitBuffer, size_of
 
 Addresses = tuple[Value, Value]
 """The first and last address of a range, both inclusive."""
+EVERYWHERE = constant(I64, -(2**63)), constant(I64, 2**63 - 1)
 
 
 class LazyLoad(Tile):
-    def __init__(self, f: Function, backing: Local) -> None:
+    grains = Buffer.grains
+
+    def __init__(self, backing: Local) -> None:
         self.type, self.sources, self.backing = backing.type, backing.sources, backing
-        self._address, self._bytes = f.variable(PTR), f.variable(I64)
+        self.forecast: Forecast | None = None
 
     def emit(self, point: Point, index: Index) -> Value:
-        f = point.f
-        if point.prefetches and index == point.index and (following := self._following(f)):
-            ahead = f.offset(following, ix.counter_offset(f, index, self.backing.steps))
-            for line in range(0, point.lanes * size_of(self.type), CACHE_LINE):
-                f.call(VOID, "llvm.prefetch.p0", f.offset(ahead, line), *_READ_DATA_SOON)
-        return self.buffer(f).emit(point, index)
+        if point.prefetches and self.forecast:
+            self.forecast.prefetch(point, index)
+        part = point.parts.get(self) if index == point.index else None
+        return (part or self.buffer(point.f)).emit(point, index)
 
     def buffer(self, f: Function) -> Buffer:
         raise NotImplementedError
@@ -42,12 +44,13 @@ class LazyLoad(Tile):
         """Copies the tile to its backing buffer if it overlaps the addresses `written`."""
         raise NotImplementedError
 
-    def _following(self, f: Function) -> Value | None:
-        """Returns the address just after this tile, which the next program or iteration probably
-        reads.
-        """
-        address, count = self._get(f)
-        return f.offset(address, count)
+
+class _Placed(LazyLoad):
+    """A lazy load that an address and a number of bytes describe."""
+
+    def __init__(self, f: Function, backing: Local) -> None:
+        super().__init__(backing)
+        self._address, self._bytes = f.variable(PTR), f.variable(I64)
 
     def _set(self, f: Function, address: Value, count: Value) -> None:
         f.store(address, self._address)
@@ -57,7 +60,7 @@ class LazyLoad(Tile):
         return f.load(PTR, self._address), f.load(I64, self._bytes)
 
 
-class LazyRows(LazyLoad):
+class LazyRows(_Placed):
     """A tile that lies wholly in the tensor or wholly in its backing buffer, given by an address
     and a row stride.
     """
@@ -80,18 +83,19 @@ class LazyRows(LazyLoad):
 
     def copy_if_overlapping(self, f: Function, backing: Value, written: Addresses) -> None:
         (address, stride), rows = self._get(f), constant(I64, self._rows)
-        moved = _copy_if_overlapping(f, backing, address, stride, rows, self._row_bytes, *written)
-        self._set(f, f.select(moved, backing, address), f.select(moved, self._row_bytes, stride))
-
-    def _following(self, f: Function) -> Value | None:
-        return f.offset(self._get(f)[0], self._row_bytes) if self._rows == 1 else None
+        with _copying_if_overlapping(f, written, backing, address, stride, rows, self._row_bytes):
+            self.use_backing(f, backing)
 
 
-class LazyHead(LazyLoad):
+class LazyHead(_Placed):
     """A one-row tile whose start lies in the tensor and whose end is in the backing buffer.
 
     This avoids copying a row that is shorter than its block, which is common.
     """
+
+    def __init__(self, f: Function, backing: Local) -> None:
+        super().__init__(f, backing)
+        self.split_rows = (self,)
 
     def buffer(self, f: Function) -> Buffer:
         return SplitBuffer(*self._get(f), self.backing)
@@ -104,24 +108,28 @@ class LazyHead(LazyLoad):
 
     def copy_if_overlapping(self, f: Function, backing: Value, written: Addresses) -> None:
         (address, head), rows = self._get(f), constant(I64, 1)
-        moved = _copy_if_overlapping(f, backing, address, head, rows, head, *written)
-        self._set(f, f.select(moved, backing, address), head)
+        with _copying_if_overlapping(f, written, backing, address, head, rows, head):
+            self.use_backing(f, backing)
 
 
-def _copy_if_overlapping(f: Function, *arguments: Value) -> Value:
-    return call_out_of_line(f, I1, "recall", _define_copy, *arguments)
+@contextmanager
+def _copying_if_overlapping(f: Function, written: Addresses, *tile: Value) -> Iterator[None]:
+    """Copies a tile if it overlaps the addresses, and then runs the code emitted in the context."""
+    _, address, stride, rows, row_bytes = tile
+    low = high = f.cast("ptrtoint", address, I64)
+    if known(rows) != 1:
+        bottom = f.binary("add", low, f.binary("mul", stride, fold(f, "sub", rows, 1)))
+        low, high = f.intrinsic("smin", low, bottom), f.intrinsic("smax", low, bottom)
+    ends_after = f.compare("sgt", f.binary("add", high, row_bytes), written[0])
+    with f.when(f.binary("and", f.compare("sle", low, written[1]), ends_after)):
+        call_out_of_line(f, VOID, "recall", _define_copy, *tile)
+        yield
 
 
 def _define_copy(f: Function) -> None:
-    backing, address, stride, rows, row_bytes, first_written, last_written = f.params
-    top = f.cast("ptrtoint", address, I64)
-    bottom = f.binary("add", top, f.binary("mul", stride, f.binary("sub", rows, 1)))
-    end = f.binary("add", f.intrinsic("smax", top, bottom), row_bytes)
-    starts_before = f.compare("sle", f.intrinsic("smin", top, bottom), last_written)
-    overlaps = f.binary("and", starts_before, f.compare("sgt", end, first_written))
-    moves = f.binary("and", overlaps, f.compare("ne", address, backing))
-    with f.when(moves), f.loop(constant(I64, 0), rows) as row:
+    backing, address, stride, rows, row_bytes = f.params
+    with f.when(f.compare("ne", address, backing)), f.loop(constant(I64, 0), rows) as row:
         source = f.offset(address, f.binary("mul", row, stride))
         target = f.offset(backing, f.binary("mul", row, row_bytes))
         f.call(VOID, "llvm.memcpy.p0.p0.i64", target, source, row_bytes, FALSE)
-    f.do(f"ret {moves}")
+    f.do("ret void")

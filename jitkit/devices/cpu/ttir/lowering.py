@@ -10,11 +10,14 @@ from jitkit.devices.cpu.ptx import DeviceFunction
 from jitkit.devices.cpu.ttir import index as ix
 from jitkit.devices.cpu.ttir.build import same_lanes
 from jitkit.devices.cpu.ttir.dtypes import NotSupported, llvm_type
+from jitkit.devices.cpu.ttir.forecasts import Forecast, Iteration, predict
 from jitkit.devices.cpu.ttir.index import Shape
-from jitkit.devices.cpu.ttir.lazy_loads import Addresses, LazyLoad
-from jitkit.devices.cpu.ttir.schedule import Schedule, Time
-from jitkit.devices.cpu.ttir.tiles import Map, Point, Tile, Uniform
-from jitkit.devices.cpu.ttir.workspace import Buffer, Local, Workspace, fill, size_of
+from jitkit.devices.cpu.ttir.layouts import shared_grain
+from jitkit.devices.cpu.ttir.lazy_loads import EVERYWHERE, Addresses, LazyLoad
+from jitkit.devices.cpu.ttir.schedule import Schedule, Time, dependents
+from jitkit.devices.cpu.ttir.sweeps import fill
+from jitkit.devices.cpu.ttir.tiles import Map, Point, Tile, Uniform, permute, rotation, view
+from jitkit.devices.cpu.ttir.workspace import Buffer, Local, Workspace, size_of
 from jitkit.errors import UnsupportedError
 from jitkit.model import cpu_abi, mlir
 
@@ -29,7 +32,7 @@ _MAX_DEPTH = 100  # Evaluating a tile is recursive, so its depth must be limited
 # Each step of a butterfly network doubles the arrangements, and with them the code.
 _MAX_ARRANGEMENTS = 16
 
-EVERYWHERE = constant(I64, -(2**63)), constant(I64, 2**63 - 1)
+_PHASES = ("tt.reduce", "tt.scan", "tt.dot", "tt.dot_scaled")
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,10 @@ class Lowering:
         self.launch, base, *self.program_ids = f.params
         self.workspace = Workspace(f, base)
         self.lazy_loads: list[LazyLoad] = []
+        self.own_rules: dict[mlir.Op, Rule] = {}
+        """Rules that an enclosing op has chosen for the next lowering of an op inside it."""
+        self.iteration: Iteration | None = None
+        """Where the innermost `for` loop stands."""
         self.device_functions: dict[str, DeviceFunction] = {}
         self.lane_width = ix.log2(self.machine.vector_bytes // 4) + 1
         """The log2 of the elements per loop iteration.
@@ -61,6 +68,8 @@ class Lowering:
         Two vector registers of floats hide latency.
         """
         self.schedule = Schedule(module.kernel, (), toolchain.lazy_ops)
+        self._has_phases = any(op.name in _PHASES for op in module.kernel.walk())
+        self._by_program = dependents(module.kernel, "tt.get_program_id")
         self.now: Time = self.schedule.start[module.kernel]
         self._until: Time = self.schedule.end[module.kernel]
         self._callers = [module.kernel]
@@ -96,7 +105,7 @@ class Lowering:
         try:
             if op.name not in self.toolchain.rules:
                 raise NotSupported("it has no rule for this op")
-            results = self.toolchain.rules[op.name](self, op) or ()
+            results = self.own_rules.pop(op, self.toolchain.rules[op.name])(self, op) or ()
         except NotSupported as reason:
             raise self.unsupported(op, reason) from None
         self._bind(op.results, [results] if isinstance(results, Tile) else results, op.block)
@@ -124,8 +133,10 @@ class Lowering:
         if value.type.size == 1:
             return Uniform(self.first_element(tile))
         is_too_large = tile.depth > _MAX_DEPTH or len(tile.arrangements) > _MAX_ARRANGEMENTS
-        if is_too_large or (tile.cost > CHEAP and self.schedule.is_reused(value, block)):
+        if is_too_large:
             return self.materialise(tile, value.type.shape)
+        if tile.cost > CHEAP and self.schedule.is_reused(value, block):
+            return self._copy_in_own_order(tile, value.type.shape)
         return tile
 
     @contextmanager
@@ -139,6 +150,10 @@ class Lowering:
         yield
         self._callers.pop()
         self.schedule = outer
+
+    @property
+    def is_in_call(self) -> bool:
+        return len(self._callers) > 1
 
     @contextmanager
     def substituting(self, tiles: Mapping[mlir.Value, Tile]) -> Iterator[None]:
@@ -167,17 +182,37 @@ class Lowering:
         steps = steps or ix.dense_steps(ix.width_of(shape), size_of(type))
         return self.workspace.allocate(type, steps, self.now, self._until)
 
+    def keep_until_end(self, tiles: Sequence[Tile]) -> None:
+        """Keeps the buffers that the tiles read until the end of this op."""
+        for storage in (storage for tile in tiles for storage in tile.sources):
+            storage.read_until = max(storage.read_until, self._until)
+
     def result_buffers(self, op: mlir.Op) -> list[Local]:
         return [self.allocate(llvm_type(each.type.element), each.type.shape) for each in op.results]
 
     def fill(self, target: Buffer, tile: Tile, shape: Shape) -> None:
+        if shared_grain([tile], shape) and not tile.is_short:
+            tile = self._copy_in_own_order(tile, shape)
         if tile is not target:
-            fill(self.f, target, tile, shape, self.lane_width - (tile.cost > HEAVY))
+            fill(self.f, [target], [tile], shape, self.lanes_for(tile.cost))
 
     def copy(self, tile: Tile, shape: Shape) -> Local:
         buffer = self.allocate(tile.type, shape)
         self.fill(buffer, tile, shape)
         return buffer
+
+    def _copy_in_own_order(self, tile: Tile, shape: Shape) -> Tile:
+        """Computes a tile along the axis in which its sources are contiguous."""
+        if not (grain := shared_grain([tile], shape)):
+            return self.copy(tile, shape)
+        order, rotated = rotation(shape, grain)
+        buffer = self.allocate(tile.type, rotated)
+        fill(self.f, [buffer], [permute(tile, order)], rotated, self.lanes_for(tile.cost))
+        return view(buffer, order, len(order))
+
+    def lanes_for(self, cost: int) -> int:
+        """Returns the log2 of the elements per iteration of a loop that costs this much."""
+        return self.lane_width - (cost > HEAVY)
 
     def materialise(self, tile: Tile, shape: Shape) -> Local:
         """Returns the tile as a row-major buffer in the workspace."""
@@ -190,6 +225,26 @@ class Lowering:
     def row_major(self, tile: Tile, shape: Shape) -> Tile:
         """Returns the tile in a form that is fast to read in row-major order."""
         return self.copy(tile, shape) if tile.contiguous_bit > 1 else tile
+
+    def depends_on_program(self, value: mlir.Value) -> bool:
+        """Whether a value may differ from one program to the next, as a row's address does but a
+        weight's does not.
+        """
+        return value in self._by_program or self.is_in_call
+
+    def forecast(self, tensor: Buffer, width: int) -> Forecast | None:
+        """Predicts an access to a tile of 2**width elements, if the processor could not.
+
+        Its own prefetchers do better with one stream that never pauses. They do not follow short
+        rows, and fetch nothing during the loops that touch only the workspace.
+        """
+        is_needed = self._has_phases or tensor.row_stride
+        if not is_needed or not (history := self.workspace.lasting_words()):
+            return None
+        columns, size = len(tensor.steps), size_of(tensor.type)
+        stride = tensor.row_stride or constant(I64, size << columns)
+        following, step = predict(self.f, tensor.address, history, self.iteration)
+        return Forecast(following, stride, step, 1 << width - columns, 1 << columns, size)
 
     def live_lazy_loads(self) -> list[LazyLoad]:
         return [

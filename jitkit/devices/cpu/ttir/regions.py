@@ -1,13 +1,16 @@
 """Lowers regions, and keeps the values that loops and branches carry in variables."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from jitkit.devices.cpu.emit import Function, Value
 from jitkit.devices.cpu.ttir.build import spread
 from jitkit.devices.cpu.ttir.dtypes import llvm_type
+from jitkit.devices.cpu.ttir.index import Shape
 from jitkit.devices.cpu.ttir.lowering import Lowering
 from jitkit.devices.cpu.ttir.schedule import in_order
-from jitkit.devices.cpu.ttir.tiles import Point, Tile, Uniform
+from jitkit.devices.cpu.ttir.sweeps import fill
+from jitkit.devices.cpu.ttir.tiles import Point, Tile, Uniform, permute_leaves, rotation, view
 from jitkit.model import mlir
 
 
@@ -45,12 +48,15 @@ class ShiftedVariable(ScalarVariable):
 
 
 class TileVariable:
-    def __init__(self, cx: Lowering, type: mlir.Type) -> None:
-        self.shape = type.shape
+    """A tile whose buffer is contiguous along the index bit `grain`."""
+
+    def __init__(self, cx: Lowering, type: mlir.Type, grain: int = 0) -> None:
+        self.order, rotated = rotation(type.shape, grain)
+        self.shape = rotated if grain else type.shape
         self.buffer = cx.allocate(llvm_type(type.element), type.shape)
 
     def read(self) -> Tile:
-        return self.buffer
+        return view(self.buffer, self.order, len(self.order))
 
 
 Variable = ScalarVariable | TileVariable
@@ -70,12 +76,19 @@ def read(variables: Sequence[Variable]) -> list[Tile]:
 
 def assign(cx: Lowering, variables: Sequence[Variable], tiles: Sequence[Tile]) -> None:
     """Assigns the variables in parallel, since the tiles may read their old contents."""
-    pending: dict[TileVariable, Tile] = {}
+    groups: dict[tuple[Shape, tuple[int, ...]], dict[TileVariable, Tile]] = defaultdict(dict)
     for target, tile in zip(variables, tiles, strict=True):
         if isinstance(target, ScalarVariable):
             target.write(tile)
-        elif tile is not target.buffer:
-            pending[target] = tile
+        else:
+            groups[target.shape, tuple(target.order)][target] = tile
+    pending: dict[TileVariable, Tile] = {}
+    for (_, order), group in groups.items():
+        stored = permute_leaves(group.values(), order) if order[0] else group.values()
+        pairs = zip(group, stored, strict=True)
+        pending |= {target: tile for target, tile in pairs if tile is not target.buffer}
+    for group in groups.values():
+        _assign_together(cx, [target for target in group if target in pending], pending)
     while pending:
         ready = next((target for target in pending if not _is_needed(target, pending)), None)
         if ready:
@@ -85,6 +98,25 @@ def assign(cx: Lowering, variables: Sequence[Variable], tiles: Sequence[Tile]) -
             # copied twice.
             blocked = next(iter(pending))
             pending[blocked] = cx.copy(pending.pop(blocked), blocked.shape)
+
+
+def _assign_together(
+    cx: Lowering, targets: list[TileVariable], pending: dict[TileVariable, Tile]
+) -> None:
+    """Assigns variables of one shape in one loop, in which they share their work, if that is safe.
+
+    Those that it assigns are removed from `pending`.
+    """
+    written = {target.buffer.storage for target in targets}
+    is_safe = not any(
+        written & (tile.reordered if other in targets else tile.sources)
+        for other, tile in pending.items()
+    )
+    if len(targets) < 2 or not is_safe or any(pending[t].contiguous_bit > 1 for t in targets):
+        return
+    tiles = [pending.pop(target) for target in targets]
+    lane_width = cx.lanes_for(max(tile.cost for tile in tiles))
+    fill(cx.f, [target.buffer for target in targets], tiles, targets[0].shape, lane_width)
 
 
 def _is_needed(target: TileVariable, pending: dict[TileVariable, Tile]) -> bool:

@@ -23,6 +23,18 @@ def in_order(region: list[mlir.Block]) -> list[mlir.Block]:
     return list(sorter.static_order())
 
 
+def dependents(function: mlir.Op, name: str) -> set[mlir.Value]:
+    """Returns the values that are computed from the results of the ops with this name."""
+    found: set[mlir.Value] = set()
+    for op in function.walk():
+        inputs = (value for inner in op.walk() for value in inner.operands)
+        if op is not function and (op.name == name or not found.isdisjoint(inputs)):
+            found.update(op.results)
+            if not found.isdisjoint(op.operands):
+                found.update(each for region in op.regions for b in region for each in b.arguments)
+    return found
+
+
 class Schedule:
     def __init__(self, function: mlir.Op, call: Time, lazy_ops: Container[str]) -> None:
         self.start: dict[mlir.Op, Time] = {}
@@ -55,6 +67,11 @@ class Schedule:
         if any(len(self._loops[user.block]) > len(self._loops[block]) for user in value.users):
             return True
         return len({self._consumers[user] for user in value.users}) > 1
+
+    def is_only_yielded(self, value: mlir.Value) -> bool:
+        """Whether a value, and all that is lazily computed from it, is used only by one yield."""
+        consumers = {consumer for user in value.users for consumer in self._consumers[user]}
+        return [consumer.name for consumer in consumers] == ["scf.yield"]
 
     def _number(self, op: mlir.Op, loops: tuple[mlir.Op, ...]) -> None:
         self.start[op] = self._tick()

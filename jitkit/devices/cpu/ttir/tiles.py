@@ -3,7 +3,8 @@
 A tile has no shape. It is a function of an `Index`, so reshaping it changes nothing.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -44,11 +45,24 @@ class Tile:
 
     Each is a view's `picks`, or empty for no change. A leaf's code is emitted once for each.
     """
-    contiguous_bit = 0
-    """The index bit along which the sources are contiguous in memory.
+    grains: frozenset[int] = frozenset()
+    """The index bits along which the tiles that this one reads are contiguous in memory.
 
-    It is nonzero after a transpose.
+    Broadcasts are left out if they are fast to read in any order.
     """
+
+    split_rows: "tuple[Tile, ...]" = ()
+    """The rows in two parts of which this tile reads each element at its own position."""
+
+    @property
+    def contiguous_bit(self) -> int:
+        """The index bit along which to read the tile. It is nonzero after a transpose."""
+        return max(self.grains, default=0)
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the tile's code is short enough to repeat for each row of a transposed block."""
+        return self.cost <= 3 and self.depth <= 5 and len(self.arrangements) <= 1
 
     def emit(self, point: "Point", index: Index) -> Value:
         """Emits the elements at `index`.
@@ -61,13 +75,15 @@ class Tile:
 class Point:
     """A point in the code, usually a loop body, where tiles are evaluated and cached."""
 
-    def __init__(self, f: Function, index: Index) -> None:
+    def __init__(self, f: Function, index: Index, *, prefetches: bool = False) -> None:
         self.f, self.index = f, index
         lane_width = sum(bit.source == "lane" for bit in index)
         self.lanes = 1 << lane_width if lane_width else 0
-        self.prefetches = False
+        self.prefetches = prefetches
         """Whether the loop does enough work to hide prefetches of what the next program will read.
         """
+        self.parts: Mapping[Tile, Tile] = {}
+        """For some split rows, the part in which this point's index lies."""
         self._values: dict[tuple[Tile, Index], Value] = {}
 
     def at(self, tile: Tile, index: Index) -> Value:
@@ -75,6 +91,10 @@ class Point:
         if (value := self._values.get(key)) is None:
             value = self._values[key] = tile.emit(self, index)
         return value
+
+    def assume(self, tile: Tile, index: Index, value: Value) -> None:
+        """Makes `value` stand for the tile's elements in all that is evaluated from now on."""
+        self._values[tile, index] = value
 
     def vector(self, tile: Tile) -> Value:
         return spread(self.f, self.at(tile, self.index), self.lanes)
@@ -154,10 +174,12 @@ class Map(Tile):
         self.name, self.type, self.compute, self.operands = name, type, compute, operands
         self.sources = _union(operand.sources for operand in operands)
         self.reordered = _union(operand.reordered for operand in operands)
+        self.split_rows = tuple(dict.fromkeys(row for each in operands for row in each.split_rows))
+        self.own_cost = cost
         self.cost = cost + sum(operand.cost for operand in set(operands))
         self.depth = 1 + max(operand.depth for operand in operands)
         self.arrangements = _union(operand.arrangements for operand in operands)
-        self.contiguous_bit = max(operand.contiguous_bit for operand in operands)
+        self.grains = _union(operand.grains for operand in operands)
 
     def emit(self, point: Point, index: Index) -> Value:
         values = [point.at(operand, index) for operand in self.operands]
@@ -167,9 +189,9 @@ class Map(Tile):
 class View(Tile):
     """A tile that rearranges the elements of another."""
 
-    def __init__(self, source: Tile, picks: Sequence[int | Bit]) -> None:
+    def __init__(self, source: Tile, picks: Sequence[int | Bit], width: int) -> None:
         """Bit k of the source's index is bit `picks[k]` of the view's index, unless `picks[k]` is a
-        fixed bit.
+        fixed bit. The view's index has `width` bits.
         """
         self.source, self.picks = source, picks
         self.type, self.cost, self.depth = source.type, source.cost, source.depth + 1
@@ -177,9 +199,12 @@ class View(Tile):
         self.arrangements = frozenset(
             _composed(inner, picks) or tuple(picks) for inner in source.arrangements
         )
-        adjacent = picks[source.contiguous_bit]
-        if source.sources and 0 in picks and isinstance(adjacent, int):
-            self.contiguous_bit = adjacent
+        moved = (picks[bit] for bit in source.grains if 0 in picks)
+        self.grains = frozenset(bit for bit in moved if isinstance(bit, int))
+        if len(picks) < width:
+            self.grains -= {0}
+        elif source.grains and (not self.grains or len(picks) > width):
+            self.grains |= {0}  # A part of a tile, as from a split, is best copied at once.
 
     def source_index(self, index: Index) -> Index:
         return tuple(index[pick] if isinstance(pick, int) else pick for pick in self.picks)
@@ -189,17 +214,36 @@ class View(Tile):
 
 
 def view(source: Tile, picks: Sequence[int | Bit], width: int) -> Tile:
-    """Returns the simplest tile that equals `View(source, picks)`. Its index has `width` bits."""
+    """Returns the simplest tile that equals `View(source, picks, width)`."""
     if isinstance(source, View):
         return view(source.source, _composed(source.picks, picks), width)
     if isinstance(source, Uniform) or list(picks) == list(range(width)):
         return source
-    return View(source, picks)
+    return View(source, picks, width)
 
 
 def permute(source: Tile, order: Sequence[int]) -> Tile:
     """Returns the tile whose index bit k is the source's index bit `order[k]`."""
     return view(source, [order.index(bit) for bit in range(len(order))], len(order))
+
+
+def permute_leaves(tiles: Iterable[Tile], order: Sequence[int]) -> list[Tile]:
+    """Permutes tiles by permuting what they read, where this may undo an earlier permutation."""
+
+    @functools.cache
+    def permuted(tile: Tile) -> Tile:
+        if not isinstance(tile, Map):
+            return permute(tile, order)
+        operands = [permuted(operand) for operand in tile.operands]
+        return Map(tile.name, tile.type, tile.compute, operands, tile.own_cost)
+
+    return [permuted(tile) for tile in tiles]
+
+
+def rotation(shape: Shape, bit: int) -> tuple[list[int], Shape]:
+    """Returns the order that makes `bit` the lowest, and the shape of a tile so permuted."""
+    width = ix.width_of(shape)
+    return [*range(bit, width), *range(bit)], (1 << bit, 1 << width - bit)
 
 
 def _composed(inner: Sequence[int | Bit], outer: Sequence[int | Bit]) -> tuple[int | Bit, ...]:

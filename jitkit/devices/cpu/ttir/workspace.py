@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from jitkit.devices.cpu.emit import I1, I8, Function, Type, Value
 from jitkit.devices.cpu.ttir import index as ix
-from jitkit.devices.cpu.ttir.build import concatenate, fold, shuffle
-from jitkit.devices.cpu.ttir.index import Index, Shape
+from jitkit.devices.cpu.ttir.build import CACHE_LINE, concatenate, fold, shuffle
+from jitkit.devices.cpu.ttir.forecasts import Forecast
+from jitkit.devices.cpu.ttir.index import Index
 from jitkit.devices.cpu.ttir.schedule import Time
-from jitkit.devices.cpu.ttir.tiles import Point, Storage, Tile, sweep
+from jitkit.devices.cpu.ttir.tiles import Point, Storage, Tile
 from jitkit.model import cpu_abi
 
-CACHE_LINE = 64
 SCRATCH_BYTES = 1024
 """The bytes at the start of the workspace that are used to pass vectors to out-of-line functions.
 """
+_HEADER_BYTES = SCRATCH_BYTES + 1024
 
 
 def in_memory(type: Type) -> Type:
@@ -30,6 +31,10 @@ class Buffer(Tile):
     Each low bit of the index adds its entry of `steps` to the byte offset, and any higher bits
     count rows that are `row_stride` bytes apart.
     """
+
+    grains = frozenset([0])
+    forecast: Forecast | None = None
+    """For a store's target, where that store will probably go next."""
 
     def __init__(
         self, type: Type, address: Value, steps: Sequence[int], row_stride: Value | None = None
@@ -117,7 +122,7 @@ class SplitBuffer(Buffer):
 
     def __init__(self, address: Value, head: Value, rest: Buffer) -> None:
         super().__init__(rest.type, address, rest.steps)
-        self.head, self.rest = head, rest
+        self.head, self.rest, self.split_rows = head, rest, (self,)
         self.adjacent_bits = min(self.adjacent_bits, ix.log2(self.GRANULE // size_of(rest.type)))
 
     def _start(self, f: Function, index: Index) -> Value:
@@ -144,7 +149,7 @@ class Workspace:
     def __init__(self, f: Function, base: Value) -> None:
         self.f, self.base = f, base
         self.live: list[Local] = []
-        self._peak = SCRATCH_BYTES
+        self._peak, self._lasting = _HEADER_BYTES, iter(range(SCRATCH_BYTES, _HEADER_BYTES, 32))
 
     @property
     def size(self) -> int:
@@ -156,11 +161,10 @@ class Workspace:
             for buffer in self.live
             if max(buffer.storage.reserved_until, buffer.storage.read_until) >= now
         ]
-        # An extra cache line keeps large buffers from being a multiple of 4096 bytes apart, which
-        # causes cache conflicts.
-        size = _round_up(size_of(type) << len(steps), CACHE_LINE)
-        size += CACHE_LINE * (size >= 1024)
-        offset = SCRATCH_BYTES
+        # An extra cache line lets a run end with a whole vector. It also keeps large buffers from
+        # being a multiple of 4096 bytes apart, which causes cache conflicts.
+        size = _round_up(size_of(type) << len(steps), CACHE_LINE) + CACHE_LINE
+        offset = _HEADER_BYTES
         for taken in sorted((buffer.storage for buffer in self.live), key=lambda s: s.offset):
             if offset + size <= taken.offset:
                 break
@@ -170,53 +174,16 @@ class Workspace:
         self.live.append(Local(type, self.address_of(storage), steps, storage))
         return self.live[-1]
 
+    def lasting_words(self) -> Value | None:
+        """Returns four words that keep their values from one program to the next, if any are left.
+
+        They start with arbitrary values.
+        """
+        offset = next(self._lasting, None)
+        return self.f.offset(self.base, offset) if offset else None
+
     def address_of(self, storage: Storage) -> Value:
         return self.f.offset(self.base, storage.offset)
-
-
-def fill(f: Function, target: Buffer, tile: Tile, shape: Shape, lane_width: int) -> None:
-    """Evaluates the whole of `tile` into `target`."""
-    lane_width = min(lane_width, target.adjacent_bits)
-    across = tile.contiguous_bit
-    block_width = min(lane_width, across, ix.width_of(shape) - across, 3)
-    if block_width >= 2:
-        _fill_transposed(f, target, tile, shape, block_width)
-        return
-    with sweep(f, shape, lane_width) as point:
-        point.prefetches = True
-        target.write(f, point.index, point.vector(tile))
-
-
-def _fill_transposed(f: Function, target: Buffer, tile: Tile, shape: Shape, width: int) -> None:
-    """Reads square blocks along the tile's contiguous axis, and transposes them in registers."""
-    across, lanes = tile.contiguous_bit, ix.lane_bits(width)
-    with (
-        ix.loops(f, (), range(width, across)) as low,
-        ix.loops(f, shape, range(across + width, ix.width_of(shape))) as high,
-    ):
-        numbers = [ix.fixed_bits(number, width) for number in range(1 << width)]
-        rows = [Point(f, number + low + lanes + high).vector(tile) for number in numbers]
-        for number, column in zip(numbers, _transpose(f, rows), strict=True):
-            target.write(f, lanes + low + number + high, column)
-
-
-def _transpose(f: Function, rows: list[Value]) -> list[Value]:
-    """Transposes a square block.
-
-    Each round swaps one bit of the row number with the same bit of the lane number.
-    """
-    count = len(rows)
-    for bit in ix.dense_steps(ix.log2(count)):
-        rows = [
-            shuffle(
-                f,
-                rows[row & ~bit],
-                [(lane & ~bit | row & bit) + count * bool(lane & bit) for lane in range(count)],
-                rows[row | bit],
-            )
-            for row in range(count)
-        ]
-    return rows
 
 
 def _round_up(size: int, unit: int) -> int:

@@ -9,6 +9,7 @@ from jitkit.devices.cpu import vecmath
 from jitkit.devices.cpu.emit import F64, I32, I64, Function, Type, Value
 from jitkit.devices.cpu.ttir.build import FALSE, known
 from jitkit.devices.cpu.ttir.dtypes import NARROW_FLOATS, llvm_type
+from jitkit.devices.cpu.ttir.layouts import shared_grain
 from jitkit.devices.cpu.ttir.lowering import CHEAP, Lowering, Rule
 from jitkit.devices.cpu.ttir.rules.conversions import cast, narrowed, widened
 from jitkit.devices.cpu.ttir.tiles import Tile, Uniform, filled
@@ -29,9 +30,12 @@ _FLOAT_PREDICATES = [
 def aligned_operands(cx: Lowering, op: mlir.Op, cost: int) -> list[Tile]:
     """Returns an op's operands, copying transposed ones to row-major order.
 
-    The copy is skipped for cheap work in which only one operand reads memory.
+    The copy is skipped if all are transposed alike and have long enough columns, and for cheap work
+    in which only one operand reads memory.
     """
     tiles = cx.operands(op)
+    if shared_grain(tiles, op.results[0].type.shape):
+        return tiles
     if sum(bool(tile.sources) for tile in tiles) > 1 or cost + max(t.cost for t in tiles) > CHEAP:
         return [cx.row_major(tile, op.results[0].type.shape) for tile in tiles]
     return tiles

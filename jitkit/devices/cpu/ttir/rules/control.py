@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from jitkit.devices.cpu.ttir.build import either
 from jitkit.devices.cpu.ttir.dtypes import NotSupported
+from jitkit.devices.cpu.ttir.forecasts import Iteration
+from jitkit.devices.cpu.ttir.layouts import carried_grain
 from jitkit.devices.cpu.ttir.lowering import Lowering, Rule, grid_extent
 from jitkit.devices.cpu.ttir.regions import (
     ShiftedVariable,
+    TileVariable,
     Variable,
     assign,
     read,
@@ -15,6 +18,8 @@ from jitkit.devices.cpu.ttir.regions import (
     variable,
     variables_for,
 )
+from jitkit.devices.cpu.ttir.rules.arithmetic import choose
+from jitkit.devices.cpu.ttir.rules.dot import defer
 from jitkit.devices.cpu.ttir.tiles import Tile, Uniform
 from jitkit.model import mlir
 
@@ -86,6 +91,8 @@ def _carried(cx: Lowering, loop: mlir.Op, position: int) -> Variable:
     initial = loop.operands[3 + position]
     if initial.type.size > 1 and _only_shifts(loop, position):
         return ShiftedVariable(cx, initial.type, cx[initial])
+    if grain := carried_grain(loop, initial.type.shape):
+        return TileVariable(cx, initial.type, grain)
     return variable(cx, initial.type)
 
 
@@ -94,6 +101,8 @@ def _for(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
     start, end, step = map(cx.scalar, op.operands[:3])
     carried = [_carried(cx, op, position) for position in range(len(op.results))]
     assign(cx, carried, cx.operands(op)[3:])
+    tiles = ((at, each) for at, each in enumerate(carried) if isinstance(each, TileVariable))
+    products = [product for at, each in tiles if (product := defer(cx, op, at, each.buffer))]
     counter = f.variable(start.type)
     f.store(start, counter)
     head, body, after = f.fresh("for"), f.fresh("body"), f.fresh("after")
@@ -103,10 +112,15 @@ def _for(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
     f.branch(f.compare("ult" if op.flag("unsignedCmp") else "slt", count, end), body, after)
     f.start(body)
     cx.leave_if_stopped()
+    outer, following = cx.iteration, f.binary("add", count, step)
+    cx.iteration = Iteration(f.compare("eq", count, start), f.compare("sge", following, end))
     assign(cx, carried, run_region(cx, op.regions[0], [Uniform(count), *read(carried)]))
-    f.store(f.binary("add", count, step), counter)
+    cx.iteration = outer
+    f.store(following, counter)
     f.jump(head)
     f.start(after)
+    for product in products:
+        product.finish()
     return read(carried)
 
 
@@ -138,7 +152,29 @@ def _while(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
     return read(passed)
 
 
+def _is_cheap_choice(cx: Lowering, op: mlir.Op) -> bool:
+    """Whether a branch only picks a loop's next tiles, and both arms cost less than storing them.
+
+    Welford's algorithm has such a branch for its first iteration.
+    """
+    if not op.results or any(result.type.size == 1 for result in op.results):
+        return False
+    inner = [each for arm in op.regions for block in arm for each in block.ops[:-1]]
+    is_cheap = len(inner) <= 4 * len(op.results) and all(map(_is_plain_arithmetic, inner))
+    return is_cheap and all(cx.schedule.is_only_yielded(result) for result in op.results)
+
+
+def _is_plain_arithmetic(op: mlir.Op) -> bool:
+    return op.name.startswith((*_KEEP_UNIFORM, "tt.splat")) and op.name != "arith.remf"
+
+
 def _if(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
+    if _is_cheap_choice(cx, op):
+        first = run_region(cx, op.regions[0], [])
+        # The first arm's tiles are read after the second arm has allocated its own.
+        cx.keep_until_end(first)
+        pairs = zip(first, run_region(cx, op.regions[1], []), strict=True)
+        return [choose(cx, cx[op.operands[0]], *pair) for pair in pairs]
     results = variables_for(cx, op.results)
 
     def run(arm: list[mlir.Block]) -> None:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from jitkit.devices.cpu.emit import F64, I32, I64, Type, Value
 from jitkit.devices.cpu.ttir import index as ix
-from jitkit.devices.cpu.ttir.build import lane_set
+from jitkit.devices.cpu.ttir.affine import Analysis
+from jitkit.devices.cpu.ttir.build import FALSE, lane_set, negate
 from jitkit.devices.cpu.ttir.lowering import Lowering, Rule
 from jitkit.devices.cpu.ttir.rules.conversions import cast, widened
-from jitkit.devices.cpu.ttir.tiles import Tile, sweep
+from jitkit.devices.cpu.ttir.runs import each_run, survey
+from jitkit.devices.cpu.ttir.tiles import Point, Tile, sweep
 from jitkit.model import mlir
 
 
@@ -58,11 +60,22 @@ def _assert(cx: Lowering, op: mlir.Op) -> None:
     format = f.module.string("%s (in program (%u, %u, %u))")
     arguments = ", ".join(map(str, [cx.launch, format, f.module.string(text), *cx.program_ids]))
     f.module.globals["@jitkit_fail"] = "declare void @jitkit_fail(ptr, ptr, ...)"
-    with sweep(f, condition.type.shape, cx.lane_width) as point:
-        holds = lane_set(f, point.vector(cx[condition]))
-        with f.when(f.compare("ne", holds, -1)):
+
+    def require(holds: Value) -> None:
+        with f.when(f.compare("ne", lane_set(f, holds), -1)):
             f.do(f"call void (ptr, ptr, ...) @jitkit_fail({arguments})")
             cx.leave()
+
+    tile, shape = cx[condition], condition.type.shape
+    whole = Analysis(Point(f, ix.lane_bits(ix.width_of(shape))))
+    with f.when(negate(f, whole.all_true(tile, whole.point.index) or FALSE)):
+        if (found := survey(shape, tile)) and found.divides:
+            with each_run(f, shape) as run:
+                run.stride(tile)
+                require(run.finish(tile)[0])
+        else:
+            with sweep(f, shape, cx.lane_width) as point:
+                require(point.vector(tile))
 
 
 RULES: dict[str, Rule] = {"tt.print": _print, "tt.assert": _assert}

@@ -1,118 +1,33 @@
-"""Lowers matrix products, C += A @ B, keeping a block of C in registers.
+"""Lowers matrix products: it arranges the operands for `ttir.products`.
 
-A is read in place, one scalar at a time. B is packed into panels as wide as that block, so that the
-innermost loop reads it sequentially. Narrow types are widened first, which is exact.
+Narrow types go to the processor's dot instruction if it has one. Otherwise they are widened first,
+which is exact.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 
-from jitkit.devices.cpu.emit import F32, I32, I64, VOID, Function, Type, Value, constant
-from jitkit.devices.cpu.machine import Machine
+from jitkit.devices.cpu.emit import F32, I32, I64, Function, Value, constant
 from jitkit.devices.cpu.ttir import index as ix
-from jitkit.devices.cpu.ttir.build import call_out_of_line, fold, repeat
-from jitkit.devices.cpu.ttir.dtypes import NotSupported
+from jitkit.devices.cpu.ttir.build import TRUE, fold, repeat
+from jitkit.devices.cpu.ttir.deferred_products import DEPTH, DeferredProduct, accumulating_dot
+from jitkit.devices.cpu.ttir.dtypes import NARROW_FLOATS, NotSupported, llvm_type
+from jitkit.devices.cpu.ttir.forecasts import Forecast
 from jitkit.devices.cpu.ttir.index import Shape
 from jitkit.devices.cpu.ttir.lazy_loads import LazyRows
 from jitkit.devices.cpu.ttir.lowering import Lowering, Rule
+from jitkit.devices.cpu.ttir.multipliers import Multiplier, multiplier_for
+from jitkit.devices.cpu.ttir.packing import Packer
+from jitkit.devices.cpu.ttir.products import Operands, Product
 from jitkit.devices.cpu.ttir.rules.arithmetic import combine
 from jitkit.devices.cpu.ttir.rules.conversions import cast, narrowed, widened
 from jitkit.devices.cpu.ttir.rules.shapes import broadcast, merge, transpose
-from jitkit.devices.cpu.ttir.tiles import Tile
+from jitkit.devices.cpu.ttir.tiles import Tile, Uniform
 from jitkit.devices.cpu.ttir.workspace import Local, size_of
 from jitkit.model import mlir
 
-_UNROLL = 2
 _SIX_BIT_FORMATS = {2, 3}
-
-
-@dataclass(frozen=True)
-class _Product:
-    """Emits the function that multiplies an m x k matrix by a packed k x n matrix."""
-
-    type: Type
-    m: int
-    n: int
-    k: int
-    machine: Machine
-
-    @property
-    def lanes(self) -> int:
-        return min(self.n, self.machine.vector_bytes // size_of(self.type))
-
-    @property
-    def panel(self) -> int:
-        """The number of columns in a register block of C."""
-        return min(self.n, self.lanes * self.machine.vector_registers // 8)
-
-    def row_blocks(self) -> list[tuple[int, int]]:
-        """Splits C's rows into blocks that fill up to three quarters of the registers, as (rows,
-        count) pairs.
-        """
-        tallest = min(self.machine.vector_registers * 3 // 4 * self.lanes // self.panel, 12)
-        count = -(-self.m // tallest)
-        rows, taller = divmod(self.m, count)
-        return [block for block in ((rows + 1, taller), (rows, count - taller)) if block[1]]
-
-    def packed_steps(self, batches: int) -> list[int]:
-        size = size_of(self.type)
-        return [
-            *ix.dense_steps(ix.log2(self.panel), size),
-            *ix.dense_steps(ix.log2(self.n // self.panel), size * self.panel * self.k),
-            *ix.dense_steps(ix.log2(self.k), size * self.panel),
-            *ix.dense_steps(ix.log2(batches), size * self.n * self.k),
-        ]
-
-    def call(self, f: Function, c: Value, a: Value, a_stride: Value, b: Value) -> None:
-        name = f"dot.{self.type}.{self.m}x{self.n}x{self.k}"
-        call_out_of_line(f, VOID, name, self._define, c, a, a_stride, b)
-
-    def _define(self, f: Function) -> None:
-        c, a, a_stride, b = f.params
-        done = 0
-        for rows, count in self.row_blocks():
-            with repeat(f, count) as block:
-                row = fold(f, "add", fold(f, "mul", block, rows), done)
-                a_rows = [
-                    f.offset(a, fold(f, "mul", fold(f, "add", row, r), a_stride))
-                    for r in range(rows)
-                ]
-                c_row = f.offset(c, fold(f, "mul", row, self.n), self.type)
-                with repeat(f, self.n // self.panel) as panel:
-                    c_block = f.offset(c_row, fold(f, "mul", panel, self.panel), self.type)
-                    b_panel = f.offset(b, fold(f, "mul", panel, self.panel * self.k), self.type)
-                    self._block(f, c_block, a_rows, b_panel)
-            done += rows * count
-        f.do("ret void")
-
-    def _block(self, f: Function, c: Value, a_rows: list[Value], b: Value) -> None:
-        vector, columns = self.type.times(self.lanes), range(0, self.panel, self.lanes)
-        sums = [[f.variable(vector) for _ in columns] for _ in a_rows]
-        places = {
-            slot: f.offset(c, row * self.n + column, self.type)
-            for row, slots in enumerate(sums)
-            for column, slot in zip(columns, slots, strict=True)
-        }
-        for slot, place in places.items():
-            f.store(f.load(vector, place), slot)
-        unroll = min(_UNROLL, self.k)
-        with repeat(f, self.k // unroll) as group:
-            for step in range(unroll):
-                k = fold(f, "add", fold(f, "mul", group, unroll), step)
-                b_row = f.offset(b, fold(f, "mul", k, self.panel), self.type)
-                right = [f.load(vector, f.offset(b_row, column, self.type)) for column in columns]
-                for a_row, slots in zip(a_rows, sums, strict=True):
-                    left = f.splat(f.load(self.type, f.offset(a_row, k, self.type)), self.lanes)
-                    for factor, slot in zip(right, slots, strict=True):
-                        f.store(_multiply_add(f, left, factor, f.load(vector, slot)), slot)
-        for slot, place in places.items():
-            f.store(f.load(vector, slot), place)
-
-
-def _multiply_add(f: Function, a: Value, b: Value, c: Value) -> Value:
-    if a.type.is_float:
-        return f.intrinsic("fmuladd", a, b, c)
-    return f.binary("add", f.binary("mul", a, b), c)
 
 
 def _left_rows(cx: Lowering, a: Tile, shape: Shape) -> tuple[Value, Value]:
@@ -140,30 +55,91 @@ def _accumulator(cx: Lowering, c: Tile, shape: Shape, factors: tuple[Tile, Tile]
     return cx.copy(c, shape)
 
 
-def _multiply(cx: Lowering, a: Tile, b: Tile, c: Tile, shape: Shape, k: int) -> Tile:
-    f = cx.f
-    batches, m, n = (1, *shape)[-3:]
-    product = _Product(c.type, m, n, k, cx.machine)
+def _take_forecasts(cx: Lowering, *factors: Tile) -> list[Forecast]:
+    """Returns the forecasts of the loads that the factors read, which no other loop will prefetch.
+
+    The product has far more time to hide prefetches in.
+    """
+    forecasts = []
+    for load in cx.lazy_loads:
+        if load.forecast and any(load.backing.storage in factor.sources for factor in factors):
+            forecasts.append(load.forecast)
+            load.forecast = None
+    return forecasts
+
+
+def _multiply(
+    cx: Lowering,
+    product: Product,
+    tiles: tuple[Tile, Tile, Tile],
+    shape: Shape,
+    packer: Packer | None = None,
+) -> Tile:
+    a, b, c = tiles
+    f, (batches, m, n), k = cx.f, (1, *shape)[-3:], product.k
+    is_zero = isinstance(c, Uniform) and c.value == constant(c.type, 0)
+    forecasts = _take_forecasts(cx, a, b)
     left, left_stride = _left_rows(cx, a, (batches, m, k))
     right = cx.allocate(b.type, (batches, k, n), product.packed_steps(batches))
     cx.fill(right, b, (batches, k, n))
-    result = _accumulator(cx, c, shape, (a, b))
+    result = cx.allocate(c.type, shape) if is_zero else _accumulator(cx, c, shape, (a, b))
+    spare, is_safe = cx.allocate(c.type, (n,)), packer.take_safety() if packer else TRUE
     with repeat(f, batches) as batch:
-        product.call(
-            f,
+        operands = Operands(
             f.offset(result.address, fold(f, "mul", batch, m * n), c.type),
             f.offset(left, fold(f, "mul", fold(f, "mul", batch, m), left_stride)),
             left_stride,
             f.offset(right.address, fold(f, "mul", batch, k * n), c.type),
+            constant(I64, 1),
+            spare.address,
+            is_safe,
         )
+        replace(product, starts_at_zero=is_zero).call(f, operands, forecasts)
     return result
 
 
-def _dot(cx: Lowering, op: mlir.Op) -> Tile:
-    a, b, c = (widened(cx, cx[operand], operand.type.element) for operand in op.operands)
-    a, b = (cast(cx, "fpext" if c.type.is_float else "sext", factor, c.type) for factor in (a, b))
-    result = _multiply(cx, a, b, c, op.result.type.shape, op.operands[0].type.shape[-1])
-    return narrowed(cx, result, op.result.type.element)
+def _product_for(cx: Lowering, op: mlir.Op) -> Product:
+    left, right, total = (operand.type for operand in op.operands)
+    type = llvm_type("f32" if total.element in NARROW_FLOATS else total.element)
+    (m, n), k, lanes = total.shape[-2:], left.shape[-1], cx.machine.vector_bytes // 4
+    multiplier = multiplier_for(cx.machine, left.element)
+    fills_vectors = n >= lanes and k >= 4 and m * k >= 4 * lanes
+    if multiplier.element and fills_vectors and type.bits == 32 and right.element == left.element:
+        return Product(type, m, n, k * multiplier.element.bits // 32, cx.machine, multiplier)
+    return Product(type, m, n, k, cx.machine, Multiplier())
+
+
+def defer(cx: Lowering, loop: mlir.Op, position: int, total: Local) -> DeferredProduct | None:
+    """If a loop only adds products to the carried tile `total`, makes their dot put them off."""
+    dot = accumulating_dot(loop, position)
+    if not dot or dot.result.type.element in NARROW_FLOATS:
+        return None
+    product = _product_for(cx, dot)
+    # The plain multiplier reads A in place, which saves as much.
+    if not product.multiplier.element or product.k >= DEPTH:
+        return None
+    deferred = DeferredProduct(cx, product, total)
+    cx.own_rules[dot] = partial(_dot, deferred=deferred)
+    return deferred
+
+
+def _dot(cx: Lowering, op: mlir.Op, deferred: DeferredProduct | None = None) -> Tile:
+    *factors, total = op.operands
+    product = _product_for(cx, op)
+    packer = deferred.packer if deferred else Packer(cx.f, product.multiplier, product.lanes)
+    if element := product.multiplier.element:
+        a, b = (cast(cx, "sext", cx[factor], element) for factor in factors)
+        a, b = packer.pack(a, b, product.n)
+    else:
+        extension = "fpext" if product.type.is_float else "sext"
+        a, b = (widened(cx, cx[factor], factor.type.element) for factor in factors)
+        a, b = (cast(cx, extension, factor, product.type) for factor in (a, b))
+    if deferred:
+        deferred.add(a, b, _take_forecasts(cx, a, b))
+        return cx[total]
+    c = widened(cx, cx[total], total.type.element)
+    result = _multiply(cx, product, (a, b, c), total.type.shape, packer)
+    return narrowed(cx, result, total.type.element)
 
 
 def _e2m1_value(f: Function, nibble: Value) -> Value:
@@ -209,7 +185,7 @@ def _dot_scaled(cx: Lowering, op: mlir.Op) -> Tile:
     if {op.integer("a_elem_type"), op.integer("b_elem_type")} & _SIX_BIT_FORMATS:
         raise NotSupported("it has no six-bit floats")
     left, right, c, *scales = op.operands
-    *batch, _, n = shape = op.result.type.shape
+    *batch, m, n = shape = op.result.type.shape
     along_k = op.flag("lhs_k_pack")
     k = left.type.shape[-1] * (2 if left.type.element == "i8" and along_k else 1)
     a = _unpacked(cx, left, -1 if along_k else -2)
@@ -220,7 +196,8 @@ def _dot_scaled(cx: Lowering, op: mlir.Op) -> Tile:
     if has_right_scale:
         axes = [*range(len(batch)), len(batch) + 1, len(batch)]
         b = combine(cx, "fmul", b, transpose(_scales(cx, scales[-1], k), (*batch, n, k), axes))
-    return _multiply(cx, a, b, cx[c], shape, k)
+    product = Product(cx[c].type, m, n, k, cx.machine, Multiplier())
+    return _multiply(cx, product, (a, b, cx[c]), shape)
 
 
 RULES: dict[str, Rule] = {"tt.dot": _dot, "tt.dot_scaled": _dot_scaled}

@@ -31,7 +31,7 @@ PackFunction = Callable[..., Sequence[Value]]
 def _each_pack(
     cx: Lowering, op: mlir.Op, pack: int, function: PackFunction, lane_width: int
 ) -> Sequence[Tile]:
-    f, tiles = cx.f, cx.operands(op)
+    f, tiles = cx.f, [cx.row_major(tile, op.result.type.shape) for tile in cx.operands(op)]
     width, pack_width = ix.width_of(op.result.type.shape), ix.log2(pack)
     if op.result.type.size % pack:
         raise NotSupported(f"{op.result.type.size} elements do not make packs of {pack}")

@@ -8,29 +8,31 @@ axis that lies within the lanes is combined by shuffles, and the rest by the inn
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from jitkit.devices.cpu.emit import I1, I32, I64, Function, Type, Value, vector
+from jitkit.devices.cpu.emit import I1, I32, I64, Function, Type, Value, constant, vector
 from jitkit.devices.cpu.ttir import index as ix
-from jitkit.devices.cpu.ttir.access import load_lanes
 from jitkit.devices.cpu.ttir.build import all_of, either, repeat, shuffle
 from jitkit.devices.cpu.ttir.dtypes import NotSupported
-from jitkit.devices.cpu.ttir.index import Index
+from jitkit.devices.cpu.ttir.index import Index, Shape
+from jitkit.devices.cpu.ttir.layouts import shared_grain
 from jitkit.devices.cpu.ttir.lowering import CHEAP, Lowering, Rule
+from jitkit.devices.cpu.ttir.moves import gather
 from jitkit.devices.cpu.ttir.regions import Combiner
-from jitkit.devices.cpu.ttir.tiles import Iota, Point, Tile, filled, sweep, view
-from jitkit.devices.cpu.ttir.workspace import in_memory
+from jitkit.devices.cpu.ttir.sweeps import along_row
+from jitkit.devices.cpu.ttir.tiles import Iota, Point, Tile, filled, permute, rotation, sweep, view
+from jitkit.devices.cpu.ttir.workspace import Buffer, in_memory
 from jitkit.model import mlir
 
 
 class _AxisWalk:
     """The loop structure that reductions and scans share."""
 
-    def __init__(self, cx: Lowering, op: mlir.Op, lane_width: int) -> None:
-        self.f, self.combine = cx.f, Combiner(cx, op)
-        self.shape = op.operands[0].type.shape
-        self.tiles = [cx.row_major(tile, self.shape) for tile in cx.operands(op)]
-        self.results = cx.result_buffers(op)
-        self.width = ix.width_of(self.shape)
-        self.axis = ix.axis_bits(self.shape, op.integer("axis"))
+    def __init__(
+        self, combine: Combiner, tiles: Sequence[Tile], shape: Shape, axis: int, lane_width: int
+    ) -> None:
+        cx = combine.cx
+        self.f, self.combine, self.shape = cx.f, combine, shape
+        self.tiles = [cx.row_major(tile, shape) for tile in tiles]
+        self.width, self.axis = ix.width_of(shape), ix.axis_bits(shape, axis)
         self.lane_width = min(lane_width, self.width) if self.combine.is_lanewise else 0
         self.axis_lanes = range(self.axis.start, min(self.axis.stop, self.lane_width))
         self.looped_width = len(self.axis) - len(self.axis_lanes)
@@ -54,6 +56,16 @@ class _AxisWalk:
     def point(self, low: Index, step: Value, high: Index) -> Point:
         along = ix.counter_bits(step, self.looped_width)
         return Point(self.f, ix.lane_bits(self.lane_width) + low + along + high)
+
+    @contextmanager
+    def steps(self, low: Index, high: Index) -> Iterator[tuple[Point, Value]]:
+        """Loops along the combined axis."""
+        if low or high:
+            with repeat(self.f, 1 << self.looped_width) as step:
+                yield self.point(low, step, high), step
+        else:
+            with along_row(self.f, self.tiles, self.width, self.lane_width) as place:
+                yield place
 
     def carried(self) -> list[Value]:
         return [self.f.load(type, slot) for type, slot in self._carried]
@@ -79,21 +91,60 @@ class _AxisWalk:
 
 
 def _reduce(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
-    f = cx.f
+    tiles, combine = cx.operands(op), Combiner(cx, op)
+    shape, axis = op.operands[0].type.shape, op.integer("axis")
     # Four registers of partial results hide the latency of a cheap combiner.
-    is_cheap = len(op.operands) == 1 and cx[op.operands[0]].cost <= CHEAP
-    walk = _AxisWalk(cx, op, cx.lane_width + is_cheap)
+    lane_width = cx.lane_width + (len(tiles) == 1 and tiles[0].cost <= CHEAP)
+    bits = ix.axis_bits(shape, axis)
+    if bits and bits == range(shared_grain(tiles, shape)) and combine.is_lanewise:
+        return _reduce_across(combine, tiles, shape, len(bits), lane_width)
+    walk = _AxisWalk(combine, tiles, shape, axis, lane_width)
+    return _reduce_into(cx.result_buffers(op), walk)
+
+
+def _reduce_across(
+    combine: Combiner, tiles: Sequence[Tile], shape: Shape, axis_width: int, lane_width: int
+) -> Sequence[Tile]:
+    """Reduces the last axis of tiles that are contiguous along the axis before it.
+
+    Each lane holds one result, so nothing is transposed. Elements are combined in the same order as
+    in a row-major tile: into as many partial results as that has lanes, and those in a tree.
+    """
+    cx, f = combine.cx, combine.cx.f
+    order, (length, count) = rotation(shape, axis_width)
+    levels = min(lane_width, axis_width - 1)
+    partial = [cx.allocate(tile.type, (count << levels,)) for tile in tiles]
+    width, folded = min(cx.lane_width, ix.log2(count)), (length >> levels, count << levels)
+    _reduce_into(partial, _AxisWalk(combine, [permute(t, order) for t in tiles], folded, 0, width))
+
+    def at(vector: Value) -> Point:
+        counted = ix.counter_bits(vector, ix.log2(count) + levels - width)
+        return Point(f, ix.lane_bits(width) + counted)
+
+    if levels:
+        with repeat(f, levels) as level:
+            half = f.binary("lshr", constant(I64, count << levels >> width + 1), level)
+            with repeat(f, half) as step:
+                low, high = at(step), at(f.binary("add", step, half))
+                values = combine(*map(low.vector, partial), *map(high.vector, partial))
+                for buffer, value in zip(partial, values, strict=True):
+                    buffer.write(f, low.index, value)
+    first = [*range(ix.log2(count)), *ix.fixed_bits(0, levels)]
+    return [cx.copy(view(buffer, first, ix.log2(count)), (count,)) for buffer in partial]
+
+
+def _reduce_into(results: Sequence[Buffer], walk: _AxisWalk) -> Sequence[Tile]:
+    f = walk.f
     with walk.other_axes() as (low, high):
-        with repeat(f, 1 << walk.looped_width) as step:
-            point = walk.point(low, step, high)
+        with walk.steps(low, high) as (point, step):
             walk.accumulate(step, [point.vector(tile) for tile in walk.tiles])
         values = walk.carried()
         for bit in reversed(walk.axis_lanes):
             values = walk.combine(*_half(f, values, bit, 0), *_half(f, values, bit, 1))
         index = ix.lane_bits(walk.lane_width - len(walk.axis_lanes)) + low + high
-        for result, value in zip(walk.results, values, strict=True):
+        for result, value in zip(results, values, strict=True):
             result.write(f, index, value)
-    return walk.results
+    return results
 
 
 def _half(f: Function, values: Sequence[Value], bit: int, which: int) -> list[Value]:
@@ -105,8 +156,9 @@ def _half(f: Function, values: Sequence[Value], bit: int, which: int) -> list[Va
 
 def _scan(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
     f, reverse = cx.f, op.flag("reverse")
-    walk = _AxisWalk(cx, op, cx.lane_width - 1)
-    steps = 1 << walk.looped_width
+    shape, axis = op.result.type.shape, op.integer("axis")
+    walk = _AxisWalk(Combiner(cx, op), cx.operands(op), shape, axis, cx.lane_width - 1)
+    results, steps = cx.result_buffers(op), 1 << walk.looped_width
     with walk.other_axes() as (low, high), repeat(f, steps) as step:
         point = walk.point(low, f.binary("xor", step, steps - 1) if reverse else step, high)
         values = [point.vector(tile) for tile in walk.tiles]
@@ -114,13 +166,13 @@ def _scan(cx: Lowering, op: mlir.Op) -> Sequence[Tile]:
             values = _scan_lanes(walk, values, bit, reverse=reverse)
         walk.accumulate(step, values)
         values = walk.carried()
-        for result, value in zip(walk.results, values, strict=True):
+        for result, value in zip(results, values, strict=True):
             result.write(f, point.index, value)
         if walk.axis_lanes:
-            axis = sum(1 << bit for bit in walk.axis_lanes)
-            last = [lane & ~axis if reverse else lane | axis for lane in range(point.lanes)]
+            along = sum(1 << bit for bit in walk.axis_lanes)
+            last = [lane & ~along if reverse else lane | along for lane in range(point.lanes)]
             walk.carry([shuffle(f, value, last) for value in values])
-    return walk.results
+    return results
 
 
 def _scan_lanes(walk: _AxisWalk, values: list[Value], bit: int, *, reverse: bool) -> list[Value]:
@@ -180,7 +232,7 @@ def _gather(cx: Lowering, op: mlir.Op) -> Tile:
         chosen = f.binary("and", index, (1 << len(along)) - 1)
         position = f.binary("add", point.vector(line), f.binary("shl", chosen, along.start))
         addresses = f.offset(table.address, position, stored)
-        found = load_lanes(f, stored.times(point.lanes), addresses)
+        found = gather(f, stored.times(point.lanes), addresses)
         result.write(f, point.index, f.cast("trunc", found, table.type))
     return result
 

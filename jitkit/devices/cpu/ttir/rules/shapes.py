@@ -31,7 +31,11 @@ def merge(cx: Lowering, a: Tile, b: Tile, width: int, bit: int) -> Tile:
     """
     others = [other for other in range(width) if other != bit]
     is_second = cast(cx, "trunc", view(Iota(), [bit], width), I1)
-    return choose(cx, is_second, view(b, others, width), view(a, others, width))
+    merged = choose(cx, is_second, view(b, others, width), view(a, others, width))
+    if merged.sources:
+        # The two views look like broadcasts, but they are not fast to read in every order.
+        merged.grains |= {0}
+    return merged
 
 
 def _range(cx: Lowering, op: mlir.Op) -> Tile:
