@@ -3,7 +3,7 @@
 python bench/compile_time.py [--rounds N] [--sanitize] [GROUP | KERNEL ...]
 
 The groups are typical, triton, process and growing. Each build starts with an empty cache. Times
-are processor time, and the best of the rounds.
+are processor time, and the best of the rounds. JITKIT_CPU_BUILD=full times the full builds.
 """
 
 import argparse
@@ -19,11 +19,13 @@ import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from compile_time_kernels import GROWING, TYPICAL, Source
 
 import jitkit as jk
+from jitkit.devices.cpu import building
 
 FOLDER = tempfile.TemporaryDirectory()
 X, Y, OUT = np.zeros((3, 1 << 20), np.float32)
@@ -77,26 +79,37 @@ def processor_time() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def timed(build: Build, target: str) -> tuple[float, Any]:
+def timed(build: Build, target: str) -> tuple[float, float, Any]:
+    """Returns the whole time, the part from PTX or Triton's IR to machine code, and the result."""
+    finish, own = building.finish, 0.0
+
+    def finish_timed(*args: Any) -> Any:
+        nonlocal own
+        own -= processor_time()
+        artifact = finish(*args)
+        own += processor_time()
+        return artifact
+
     empty_cache()
     in_cuda(Source("__global__ void k(const float*, const float*, float*, int) {}"))("sm_80")
     start = processor_time()
-    result = build(target)
-    return processor_time() - start, result
+    with mock.patch.object(building, "finish", finish_timed):
+        result = build(target)
+    return processor_time() - start, own, result
 
 
 def compare(name: str, build: Build, options: argparse.Namespace) -> tuple[float, float]:
-    """Prints one row, and returns the times for the CPU and for sm_80."""
+    """Prints one row, and returns the ratio and the time of the CPU's own compiler."""
     on_cpu, for_gpu = [], []
     for _ in range(options.rounds):
-        seconds, artifact = timed(build, "sm_80")
+        seconds, _, artifact = timed(build, "sm_80")
         for_gpu.append(seconds)
         with jk.sanitize() if options.sanitize else contextlib.nullcontext():
-            on_cpu.append(timed(build, "cpu")[0])
+            on_cpu.append(timed(build, "cpu")[:2])
     count = len(re.findall(r"^\s*[@a-z].*;", artifact.asm["ptx"], re.MULTILINE))
-    ours, theirs = min(on_cpu), min(for_gpu)
-    print(f"{name:20}{count:13}{ours:9.3f}{theirs:9.3f}{ours / theirs:7.2f}", flush=True)
-    return ours, theirs
+    (ours, own), theirs = min(on_cpu), min(for_gpu)
+    print(f"{name:20}{count:13}{ours:9.3f}{theirs:9.3f}{ours / theirs:7.2f}{own:14.3f}", flush=True)
+    return ours / theirs, own
 
 
 def new_process(options: argparse.Namespace) -> None:
@@ -130,17 +143,19 @@ def main() -> None:
 
     with jk.sanitize() if options.sanitize else contextlib.nullcontext():
         timed(in_cuda(TYPICAL["add"]), "cpu")  # Loads the compilers.
-    print(f"{'seconds':20}{'instructions':>13}{'CPU':>9}{'sm_80':>9}{'ratio':>7}")
+    print(
+        f"{'seconds':20}{'instructions':>13}{'CPU':>9}{'sm_80':>9}{'ratio':>7}{'own compiler':>14}"
+    )
     typical = {name: in_cuda(source) for name, source in chosen("typical", TYPICAL).items()}
     for builds in (typical, chosen("triton", TRITON)):
         times = [compare(name, build, options) for name, build in builds.items()]
         if len(times) > 1:
-            print(f"geometric mean: {statistics.geometric_mean(a / b for a, b in times):.2f}")
+            print(f"geometric mean: {statistics.geometric_mean(ratio for ratio, _ in times):.2f}")
     if "process" in options.names:
         new_process(options)
     for name, make in chosen("growing", GROWING).items():
-        short, long = (compare(f"{name} x{n}", in_cuda(make(n)), options)[0] for n in SIZES)
-        print(f"  {SIZES[1] // SIZES[0]} times the code takes {long / short:.1f} times as long")
+        short, long = (compare(f"{name} x{n}", in_cuda(make(n)), options)[1] for n in SIZES)
+        print(f"  {SIZES[1] // SIZES[0]} times the code, {long / short:.1f} times its time")
 
 
 if __name__ == "__main__":

@@ -112,6 +112,10 @@ for (int r = 0; r < 8; ++r)
     *(float4*)&out[(row + r) * n + column + c] =
         make_float4(sums[r][c], sums[r][c + 1], sums[r][c + 2], sums[r][c + 3]);"""
 
+HALF_GEMM = SGEMM.replace("float sums", "__half sums").replace(
+    "sums[r][c] += left[r] * right[c]", "sums[r][c] = __hfma(left[r], right[c], sums[r][c])"
+)
+
 MMA = """
 __shared__ __align__(16) unsigned short a[64][40], b[64][40];
 float sums[2][4][4] = {};
@@ -182,6 +186,7 @@ TYPICAL = {
     "convolution": kernel(CONVOLUTION, (16, 16)),
     "bitonic_sort": kernel(BITONIC_SORT),
     "sgemm": kernel(SGEMM),
+    "half_gemm": kernel(HALF_GEMM, before="#include <cuda_fp16.h>"),
     "mma": kernel(MMA, (128,), MMA_HELPERS),
 }
 

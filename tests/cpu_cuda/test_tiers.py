@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from cpu_cuda.support import ints
+from cpu_cuda.support import ints, run
 
 import jitkit as jk
 from jitkit.devices.cpu import building, codegen, machine
@@ -130,6 +130,49 @@ def test_the_quick_build_never_costs_stack(promotions):
     }"""
     assert codegen.build_quickly(text, machine.host(), 6000)
     assert not codegen.build_quickly(text, machine.host(), 4000)
+
+
+def test_repeated_float_instructions_give_the_same_bits_out_of_line():
+    source = """#include <cuda_bf16.h>
+    #include <cuda_fp16.h>
+    __global__ void k(const float* x, float* out) {
+        float f = x[threadIdx.x], zero = f;
+        __half2 h = __floats2half2_rn(f, 0.5f);
+        __nv_bfloat16 b = f;
+        #pragma unroll
+        for (int i = 1; i < 4; ++i) {
+            float y = x[32 * i + threadIdx.x];
+            h = __hfma2(h, __float2half2_rn(y), h), b = __hmul(b, __float2bfloat16(y));
+            f = fminf(__fadd_rz(__expf(y), f), __fdividef(y, 3.f)) + __fmul_rd(y, x[i]);
+            zero = i % 2 ? fmaxf(zero * y, -0.f) : fmaxf(zero * y, 0.f);
+        }
+        ((float4*)out)[threadIdx.x] = make_float4(f, __low2float(h), float(b), zero);
+    }"""
+    x, out = np.random.default_rng(0).standard_normal((2, 128), np.float32)
+    run(source, x, out)
+    rows = x.reshape(4, 32)
+    np.testing.assert_allclose(out[2::4], rows.prod(0), rtol=0.03)
+
+
+def test_a_long_function_is_still_optimised(monkeypatch):
+    monkeypatch.setattr(codegen, "_MOST_BLOCKS", 1)
+    text = """define i32 @jitkit_entry(ptr %p, i1 %again) {
+        %slot = alloca i32
+        %first = load i32, ptr %p
+        store i32 %first, ptr %slot
+        br i1 %again, label %more, label %done
+    more:
+        %second = load i32, ptr %p
+        call void @use(i32 %second)
+        br label %done
+    done:
+        %result = load i32, ptr %slot
+        ret i32 %result
+    }
+    declare void @use(i32)"""
+    optimised = str(codegen.optimise(text, codegen.target_machine(machine.host())))
+    assert "alloca" not in optimised and "optnone" not in optimised
+    assert optimised.count(" = load ") == 2  # GVN, which is too slow for it, would merge them.
 
 
 def test_whatever_measures_or_keeps_a_binary_gets_the_full_build(monkeypatch):

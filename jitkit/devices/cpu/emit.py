@@ -158,6 +158,10 @@ class Function:
         head = f"define {linkage}{self.result} @{self.name}({params}) {' '.join(self.attributes)}"
         return "\n".join([head + " {", "entry:", *self._allocas, *self._lines, "}"])
 
+    @property
+    def length(self) -> int:
+        return len(self._lines)
+
     def fresh(self, hint: str = "v") -> str:
         """Returns a new name for a value or a label."""
         self._names += 1

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jitkit.devices.cpu.emit import Value
-from jitkit.devices.cpu.ptx import lanes, transfer
+from jitkit.devices.cpu.ptx import lanes, outlining, transfer
 from jitkit.devices.cpu.ptx.registers import Registers
 from jitkit.devices.cpu.ptx.rules import table
 from jitkit.devices.cpu.ptx.rules.table import Op, Result, Rule
@@ -54,7 +54,7 @@ def _as_list(result: Result) -> Sequence[Value | WarpValue]:
 def _evaluate(rule: Rule, op: Op) -> Sequence[Value | WarpValue]:
     shape = transfer.result_shape(op.instruction, tuple([x.shape for x in op.operands]))
     if shape.is_varying:
-        return _as_list(rule.lower(op))
+        return _as_list(outlining.lower_on_vectors(rule, op))
     groups = [_as_list(rule.lower(op.in_lane(lane))) for lane in shape.leaders]
     origins = [_origin(op, shape, lane) for lane in shape.leaders] if shape.wrap else []
     outputs = zip(*groups, strict=True)

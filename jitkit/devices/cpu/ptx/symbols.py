@@ -95,6 +95,8 @@ class Symbols:
         self.functions: dict[str, Body] = {}
         self.subroutines: dict[Hashable, str] = {}
         """The names of the out-of-line helper functions that rules have defined so far."""
+        self.long_results: dict[Hashable, Type | None] = {}
+        """For `outlining`, the result of each kind of instruction, or None if it stays inline."""
         self._prefix = f"ptx{len(module.functions)}."
         self._preparer = Preparer(unit, checks, counters)
         self.calls = self._preparer.graph

@@ -1,5 +1,6 @@
 """The state that the rules share while they emit one LLVM function, which runs a warp."""
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -134,6 +135,13 @@ class Warp:
     def known_mask(self) -> int | None:
         """The mask as a number, if it is known at compile time."""
         return None if self.mask.ref.startswith("%") else int(self.mask.ref) % (1 << WARP)
+
+    def for_arithmetic(self, fn: Function) -> "Warp":
+        """Returns the state for emitting into `fn`, which has neither a context nor a mask."""
+        other = copy.copy(self)
+        other.fn, other._scratch = fn, {}
+        del other.context, other.mask, other.frame
+        return other
 
     def scratch(self, size: int) -> Value:
         """Returns temporary memory, which is valid only within one instruction."""

@@ -95,8 +95,10 @@ def _outlined(lower: Callable[[Op], Sequence[Value]]) -> Lowering:
 
     def call(op: Op) -> Result:
         fn, warp = op.fn, op.warp
-        with fn.when(unlikely(fn, fn.compare("ne", warp.mask, lanes.FULL))):
-            warp.fail(op.instruction.place, f"{op.name} was reached without the rest of the warp")
+        if not warp.is_full:
+            with fn.when(unlikely(fn, fn.compare("ne", warp.mask, lanes.FULL))):
+                reason = f"{op.name} was reached without the rest of the warp"
+                warp.fail(op.instruction.place, reason)
         if op.name == "stmatrix":
             _require_aligned_rows(op)
         word = 64 if "f64" in op.opcode.types else 32
