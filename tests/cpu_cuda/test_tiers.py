@@ -30,8 +30,10 @@ LONG = 20_000_000
 
 
 @pytest.fixture(autouse=True)
-def promotions(cache_dir, monkeypatch):
+def promotions(cache_dir, monkeypatch, pytestconfig):
     """Lists the promotions, and makes each full build write FULL where its source says QUICK."""
+    if pytestconfig.getoption("jitkit_sanitize", False):
+        pytest.skip("sanitized kernels are promoted later")
     made, real = [], building.finish_again
 
     def marked(artifact, *args, **options):
