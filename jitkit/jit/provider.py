@@ -85,11 +85,14 @@ class Jit(Provider):
 
     def _check_fit(self, call: Call, target: Target) -> Artifact | None:
         """Builds for the GPU that the CPU stands in for, if any. Raises if it does not fit."""
-        if not target.architecture:
+        if target.backend != "cpu" or not target.architecture:
             return None
         from jitkit.model import fit
 
-        recipe = self._gpu_recipe(call, target)
+        # A language with its own build for the CPU is told the model, so one compile serves both.
+        mode = Mode(gpu=target.mode.gpu)
+        is_shared = self.language.runs_gpu_build(target._replace(mode=mode._replace(emulated=True)))
+        recipe = self._gpu_recipe(call, target, PLAIN if is_shared else mode)
         artifact, threads = self._gpu_artifact(recipe), call.block and math.prod(call.block)
         name = f"{'emulated' if target.mode.emulated else 'simulated'} {target.mode.gpu}"
         if reason := fit.why_unfit(artifact, recipe.target, threads, device_name=name):

@@ -53,13 +53,14 @@ class Source:
         return (self.path or Path(self.origin.file)).absolute().parent
 
     def locate(self, message: str, label: str) -> str:
-        """Rewrites `label(line)` and `label:line` as the user's file and line."""
+        """Rewrites `label(line)`, `label:line` and `line N of label` as the user's own place."""
         pattern = rf"([^\s\"'(]*/|(?<![\w.-])){re.escape(label)}(?:\((\d+)\)|:(\d+))"
 
         def rewrite(found: re.Match[str]) -> str:
             is_header_of_that_name = found[1] and Path(found[1], label).is_file()
             return found[0] if is_header_of_that_name else self._place(int(found[2] or found[3]))
 
+        message = re.sub(rf"\bline (\d+) of {re.escape(label)}\b", rf"{label}:\1", message)
         return re.sub(pattern, rewrite, message)
 
     def _place(self, line: int) -> str:

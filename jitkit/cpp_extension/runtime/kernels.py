@@ -24,7 +24,7 @@ from jitkit.model import gpu_models, occupancy
 from jitkit.model.artifact import Artifact, Symbol
 from jitkit.model.call import Call, Dim3
 from jitkit.model.identity import Identity
-from jitkit.model.target import CUDA, Device, Target
+from jitkit.model.target import CUDA, Device, Mode, Target
 
 _MOST_THREADS = 1024
 
@@ -135,7 +135,8 @@ class HostKernel:
         """The binary of the real GPU, or of the model whose limits the CPU keeps to."""
         gpu = devices.target_of(call.device, call.mode)
         if gpu.backend == "cpu":
-            gpu = Target("cuda", attributes.model_for(call.mode).architecture.name)
+            architecture = attributes.model_for(call.mode).architecture.name
+            gpu = Target("cuda", architecture, Mode(gpu=call.mode.gpu))
         call = dataclasses.replace(call, device=Device(CUDA, 0), block=None)
         return self._provider.build(call, gpu)[1], gpu
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from jitkit.jit.cache import folders, local
+from jitkit.jit.cache import local
 from jitkit.jit.cache.entries import Entry, Store
 from jitkit.jit.cache.lookup import FileDigests, find, save
 from jitkit.languages import File
@@ -44,6 +44,8 @@ class LocalSteps(Keeper):
         return body
 
     def room(self) -> int:
+        from jitkit.jit.cache import folders  # A cache hit does not pay for this import.
+
         return folders.room(local.current())
 
     def folder(
@@ -54,6 +56,8 @@ class LocalSteps(Keeper):
         fill: Callable[[Path], None],
         is_sound: Callable[[Path], bool],
     ) -> Path | None:
+        from jitkit.jit.cache import folders
+
         started = time.time_ns()
         full_key = FileDigests(roots).next_key(key, files)
 

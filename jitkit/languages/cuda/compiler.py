@@ -55,18 +55,20 @@ def build(program: Program) -> Built:
 
         params = structs.describe(params, compiler.entry, output.ptx, entry, compiler.ask)
     symbols, has_variables = variables.find(output.ptx, mangle)
-    registers, shared = resources.usage(output.log, output.ptx, entry)
+    is_for_cpu = program.target.backend == "cpu"
+    report, cubin = ("", b"") if is_for_cpu else (output.log, output.cubin)
+    registers, shared = resources.usage(report, output.ptx, entry)
     needs_ptx = compiler.architecture.needs_ptx
     printable_source = sources.encode(own_code).decode(errors="replace")
     stages = {"cuda": printable_source, "ptx": output.ptx}
-    if program.target.mode.debugged and program.target.backend == "cpu":
+    if program.target.mode.debugged and is_for_cpu:
         from jitkit.languages.cuda import variable_types
 
         stages[debugging.TYPES] = variable_types.describe(compiler, output.ptx)
     major, minor = nvrtc.version()
     artifact = Artifact(
         entry,
-        output.ptx.encode() if needs_ptx else output.cubin,
+        output.ptx.encode() if needs_ptx else cubin,
         params,
         Needs(
             max_threads=max_threads,
@@ -75,7 +77,7 @@ def build(program: Program) -> Built:
         ),
         pack_asm(stages),
         registers=None if needs_ptx else registers,
-        spills=None if needs_ptx else resources.spills(output.log, entry),
+        spills=None if needs_ptx else resources.spills(report, entry),
         shared=shared,
         constants=symbols,
         headers=hashlib.sha256(sources.encode("\0".join(own_headers.values()))).hexdigest(),
@@ -84,7 +86,6 @@ def build(program: Program) -> Built:
     )
     checked = own_headers | compiler.own_headers.of_torch
     files = includes.dependencies(output.headers, program.source.text, checked, program.roots)
-    is_for_cpu = program.target.backend == "cpu"
     intermediate = Intermediate("ptx", output.ptx, program.block) if is_for_cpu else None
     return Built(artifact, files, intermediate, is_part_of_source=compiler.cuts)
 

@@ -1,5 +1,6 @@
 """Rewrites NVRTC's errors and warnings in terms of the user's own files and lines."""
 
+import itertools
 import logging
 import re
 from collections.abc import Collection
@@ -11,7 +12,7 @@ from jitkit.languages.cuda.text import only_code
 from jitkit.support.log import logger
 
 PRELUDE_LABEL = "jitkit-prelude.cu"
-_NAME_EXPRESSIONS = "__nv_name_map"  # NVRTC reports errors in name expressions under this file.
+NAME_EXPRESSIONS = "__nv_name_map"  # NVRTC reports errors in name expressions under this file.
 
 _DIAGNOSTIC = re.compile(
     r"^(?P<file>\S.*)\(\d+\): (?P<kind>warning|remark).*(?:\n(?: .*)?$|\n.*\(\d+\): note.*)*", re.M
@@ -23,18 +24,29 @@ def error_places(log: str) -> list[str]:
     return re.findall(r"^(.*\(\d+\)): (?:catastrophic )?error", log, re.MULTILINE)
 
 
+def errors_of_libraries(log: str) -> str:
+    """The top of a log, as far as its errors are in NVIDIA's headers and in no instantiation."""
+    parts = re.split(r"^(?=.*\(\d+\): (?:catastrophic )?error)", log, flags=re.MULTILINE)
+    found = list(
+        itertools.takewhile(
+            lambda part: toolkit.is_library(part) and "detected during" not in part, parts[1:]
+        )
+    )
+    return parts[0] + "".join(found) if found else ""
+
+
 def blames_a_name(log: str) -> bool:
     """Whether any error is in a name expression."""
-    return any(_NAME_EXPRESSIONS in place for place in error_places(log))
+    return any(NAME_EXPRESSIONS in place for place in error_places(log))
 
 
 def explain(program: Program, log: str) -> str:
     """The message for a compile that failed."""
     places = error_places(log)
-    if places and _NAME_EXPRESSIONS in places[0]:
+    if places and NAME_EXPRESSIONS in places[0]:
         return _explain_entry(program, log)
     # Errors in the name expressions are only noise once the source itself has failed.
-    log = re.split(rf"^{_NAME_EXPRESSIONS}", log, flags=re.MULTILINE)[0]
+    log = re.split(rf"^{NAME_EXPRESSIONS}", log, flags=re.MULTILINE)[0]
     log = re.sub(r"^\d+ (?:catastrophic )?errors? detected.*", "", log, flags=re.M | re.S)
     log = re.sub(r"^ptxas +(?:info|\.) .*\n?", "", log, flags=re.MULTILINE).strip()
     log = _DIAGNOSTIC.sub(lambda found: "" if _is_of_library(found["file"]) else found[0], log)
@@ -89,7 +101,7 @@ def report_warnings(program: Program, log: str, library_headers: Collection[str]
                 f"{program.locate(place)}: '{name}' is set through defines=, and this redefines "
                 f"it. Remove this, or put it under #ifndef {name}."
             )
-    foreign_files = {PRELUDE_LABEL, _NAME_EXPRESSIONS, *library_headers}
+    foreign_files = {PRELUDE_LABEL, NAME_EXPRESSIONS, *library_headers}
     for found in _DIAGNOSTIC.finditer(log):
         message = program.locate(re.sub(r"^(/.*?)\((\d+)\):", r"\1:\2:", found[0].rstrip()))
         summary = message.partition("\n")[0]

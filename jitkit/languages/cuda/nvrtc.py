@@ -65,9 +65,9 @@ def architecture(target: Target) -> Architecture:
     if target.backend == "cpu" and not target.architecture:
         return Architecture("compute_80")
     if target.backend == "cpu":
-        return Architecture(
-            architecture(Target("cuda", target.architecture)).name.replace("sm", "compute")
-        )
+        # ptxas must judge the kernel for that GPU anyway, and can do so in the same compile.
+        name = architecture(Target("cuda", target.architecture)).name
+        return Architecture(name.replace("sm", "compute") if target.mode.debugged else name)
     known, wanted = nvrtc.nvrtcGetSupportedArchs()[1], target.capability
     is_portable = target.name.startswith("compute_")
     if wanted in known and target.is_family:

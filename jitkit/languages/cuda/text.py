@@ -1,7 +1,7 @@
 """Finds the comments and literals in C++ text, including those that NVRTC would misread."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from jitkit.languages.sources import UNDECODED_BYTE
 
@@ -22,6 +22,9 @@ _COMMENT_OR_LITERAL = re.compile(
 _JOINS_CODE = re.compile(r"[^\x00-\x7f]\\\n(?![ \t]*(?://|$))", re.MULTILINE)
 _STARTS_ESCAPE = re.compile(r"[^\x00-\x7f]\\(?![abfnrtvx0-7])")
 
+_GUARD = re.compile(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1\s")
+DIRECTIVE = re.compile(r"\s*#\s*(\w*)\s*(\w*)")
+
 
 def only_code(text: str) -> str:
     """The text without its comments and strings. Line numbers stay the same."""
@@ -32,13 +35,33 @@ def surely_launches(text: str) -> bool:
     """Whether the text has a `<<<` that no macro or condition can hide, which NVRTC refuses."""
     if "<<<" not in text:
         return False
+    code = only_code(text).replace("\\\n", "").split("\n")
+    top = 1 if include_guard(code) else 0
+    return any(
+        depth <= top and not DIRECTIVE.match(line) and re.search(r"(?<!operator)<<<", line)
+        for line, depth in zip(code, condition_depths(code), strict=True)
+    )
+
+
+def condition_depths(code: Sequence[str]) -> Iterator[int]:
+    """The number of conditions that are open after each line."""
     depth = 0
-    for line in only_code(text).replace("\\\n", "").split("\n"):
-        if directive := re.match(r"\s*#\s*(if|endif|)", line):
-            depth += {"if": 1, "endif": -1, "": 0}[directive[1]]
-        elif not depth and re.search(r"(?<!operator)<<<", line):
-            return True
-    return False
+    for line in code:
+        if found := DIRECTIVE.match(line):
+            depth += found[1].startswith("if") - (found[1] == "endif")
+        yield depth
+
+
+def include_guard(code: Sequence[str]) -> tuple[int, int] | None:
+    """The indices of the `#ifndef` and the `#endif` that enclose all the other lines."""
+    used = [at for at, line in enumerate(code) if line.strip()]
+    if not _GUARD.match("".join(f"{code[at]}\n" for at in used[:2])):
+        return None
+    depths = list(condition_depths(code))
+    for at in used[:-1]:
+        if not depths[at] or (depths[at] == 1 and re.match(r"\s*#\s*el", code[at])):
+            return None
+    return None if depths[-1] else (used[0], used[-1])
 
 
 def misread_lines(text: str) -> Iterator[tuple[int, str]]:

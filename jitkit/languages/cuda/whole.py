@@ -81,7 +81,7 @@ class Compiler:
         ]
 
     def _attempt(self, expressions: Sequence[str]) -> nvrtc.Output:
-        arch, flags = self.architecture.name, [self._detail()]
+        arch, flags = self.architecture.name, self._detail()
         return self.own_headers.run(lambda: self._nvrtc(arch, flags, expressions))
 
     def _kernels_built_before(self) -> dict[str, int]:
@@ -94,13 +94,16 @@ class Compiler:
             files = runs.files_read(output.headers, self.source, roots)
             return found, files if output.succeeded else None
 
-        flags = [self._detail(), *self.program.options.flags]
+        flags = [*self._detail(), *self.program.options.flags]
         key = runs.key_of(self.source, self.architecture.name, flags, roots, "kernels")
         first, kernels = json.loads(steps.keeper.result(key, roots, compile_this))
         return {} if first == self.entry else dict(kernels)
 
-    def _detail(self) -> str:
-        return "-lineinfo" if self.program.target.backend == "cpu" else "--ptxas-options=-v"
+    def _detail(self) -> list[str]:
+        """A GPU that the CPU stands in for gets the CPU's flags, so that they share a compile."""
+        target = self.program.target
+        lines = ["-lineinfo"] if target.backend == "cpu" or target.mode.gpu else []
+        return lines + ["--ptxas-options=-v"] * (target.backend != "cpu" or bool(target.mode.gpu))
 
     def _own_flags(self, ours: Sequence[str]) -> list[str]:
         """The kernel's flags, without the one that would drop the types that our -G asks for."""

@@ -72,7 +72,7 @@ class Compiler(whole.Compiler):
         return self._accepted(self._with_detail(expressions))
 
     def _with_detail(self, expressions: Sequence[str]) -> nvrtc.Output:
-        return self._nvrtc(self.architecture.name, [self._detail()], expressions)
+        return self._nvrtc(self.architecture.name, self._detail(), expressions)
 
     def _compile(
         self,

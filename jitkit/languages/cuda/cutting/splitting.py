@@ -10,6 +10,8 @@ from jitkit.languages.cuda.diagnostics import PRELUDE_LABEL
 from jitkit.languages.cuda.precompiling import images
 
 _HEAVY = re.compile(r"/(?:cub|thrust|cooperative_groups)/|/include/(?:cccl/)?cuda/|/curand_")
+# It is cut like the user's own headers, but most edits leave the same parts of it.
+_CUTLASS = re.compile(r"/include/(?:cute|cutlass)/")
 
 
 def find_shortcut(source: str, label: str, flags: Sequence[str]) -> nvrtc.Shortcut | None:
@@ -46,7 +48,7 @@ def _split(source: str, label: str) -> images.Split | None:
 
 @functools.cache
 def _is_heavy(file: str) -> bool:
-    return libraries.is_library(file) and bool(_HEAVY.search(file))
+    return bool((_HEAVY if libraries.is_library(file) else _CUTLASS).search(file))
 
 
 def _is_shared(file: str, label: str) -> bool:

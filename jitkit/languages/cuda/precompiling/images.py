@@ -19,7 +19,9 @@ from typing import NamedTuple
 from jitkit.languages import File, sources, steps
 from jitkit.languages.cuda import diagnostics, nvrtc, runs, toolkit
 from jitkit.languages.cuda.precompiling import worker
+from jitkit.languages.cuda.program import Program
 from jitkit.support.log import logger
+from jitkit.support.memory_files import memory_file
 
 HEAVY_BYTES = 400_000
 """Less preprocessed text than this compiles in about the time that a worker takes to load it."""
@@ -35,6 +37,8 @@ _FLAGS = (
 # These read files that the worker's folder would change, write files, or are the user's own way.
 _OTHER_FLAG = re.compile(r"--?(?:pre-include|include|I|Xcudafe|time|fdevice-time|[\w-]*pch)")
 _NOTICE = re.compile(r'^".*": (?:creating|using) precompiled header file ".*"\n', re.MULTILINE)
+# It follows the first warning of a compile.
+_REMARK = re.compile(r"^Remark: The warnings can be suppressed .*\n\n?", re.MULTILINE)
 
 _workers_can_run = True
 
@@ -59,7 +63,7 @@ class _Record(NamedTuple):
     """The image's `_state` when it was made, or None if NVRTC cannot precompile this start."""
     address: int
     log: str
-    """The warnings about the start."""
+    """The warnings about the start. With no image, any errors that its libraries always cause."""
 
 
 def is_possible(options: Sequence[str]) -> bool:
@@ -97,7 +101,9 @@ def run(
             logger.info("precompiled its headers, in %s", folder)
         else:
             (folder / _IMAGE).unlink(missing_ok=True)
-            record = _Record(None, 0, "")
+            errors = diagnostics.errors_of_libraries(output.log)
+            files = [place.rpartition("(")[0] for place in diagnostics.error_places(errors)]
+            record = _Record(None, 0, errors if {*files} <= {*split.headers} else "")
         (folder / _RECORD).write_text(json.dumps(record))
 
     # The front end cannot tell sm_80 from compute_80, and ptxas's options are nothing to it.
@@ -117,11 +123,13 @@ def _use(
     folder: Path, compile: Callable[[str, int], tuple[int, nvrtc.Output]]
 ) -> nvrtc.Output | None:
     if not (record := _sound_record(folder)) or not record.state:
-        return None
+        return nvrtc.Output(False, record.log) if record and record.log else None
     try:
         _, output = compile(f"--use-pch={folder / _IMAGE}", record.address)
         if _NOTICE.match(output.log) and _sound_record(folder) == record:
-            return replace(output, log=record.log + _NOTICE.sub("", output.log))
+            log = _NOTICE.sub("", output.log)
+            log = _REMARK.sub("", log) if _REMARK.search(record.log) else log
+            return replace(output, log=record.log + log)
     except OSError as error:
         if error.errno is None:  # It is the caller's, such as a signal handler's TimeoutError.
             raise
@@ -138,10 +146,8 @@ def _may_be_due_to_split(output: nvrtc.Output) -> bool:
     places = diagnostics.error_places(output.log)
     if not places:
         return "ptxas" not in output.log
-    return any(
-        place.startswith(diagnostics.PRELUDE_LABEL) or toolkit.is_of_torch(place)
-        for place in places
-    )
+    own = ("/", Program.label, diagnostics.NAME_EXPRESSIONS)
+    return any(not place.startswith(own) or toolkit.is_of_torch(place) for place in places)
 
 
 def _sound_record(folder: Path) -> _Record | None:
@@ -209,7 +215,8 @@ def _in_worker(
     )
     # NVRTC uses an image only in the working directory in which it was made.
     command = [sys.executable, "-I", "-S", worker.__file__]
-    done = subprocess.run(command, input=marshal.dumps(job), capture_output=True, cwd="/")
+    with memory_file(marshal.dumps(job)) as path, path.open("rb") as request:
+        done = subprocess.run(command, stdin=request, capture_output=True, cwd="/")
     if done.returncode == worker.CANNOT_PLACE:
         _workers_can_run = False
         logger.info("headers are not precompiled, as NVRTC cannot be given a fixed address here")

@@ -5,13 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jitkit.languages.cuda.text import only_code
+from jitkit.languages.cuda.text import DIRECTIVE, condition_depths, include_guard, only_code
 
 _HEAVY = re.compile(r"(?:cub|thrust|cute|cutlass)/|cuda/(?!std/)|cooperative_groups|curand_kernel")
-_CUTLASS = re.compile(r"(?:cute|cutlass)/")
 _INCLUDE = re.compile(r'#[ \t]*include[ \t]*([<"])([^>"\n]+)')
-_DIRECTIVE = re.compile(r"\s*#\s*(\w*)\s*(\w*)")
-_GUARD = re.compile(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1\s")
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class Opening:
     macros: dict[int, str]
     """The name that each unconditional `#define` of one line defines, by the line's index."""
     has_own_code: bool
-    """Whether it has anything but directives and NVIDIA's wheels."""
+    """Whether it has anything but directives and libraries."""
 
 
 def text_of(path: Path) -> str:
@@ -47,7 +44,7 @@ def find(text: str, roots: Sequence[Path], *, with_all_includes: bool = False) -
         return None
     if with_all_includes:  # A macro may give a header's name.
         heavy += [at for at, line in enumerate(code) if re.match(r"\s*#\s*include", line)]
-    depths = list(_depths(code))
+    depths = list(condition_depths(code))
     end = next((at + 1 for at in range(heavy[-1], len(lines)) if not depths[at]), len(lines))
     nested: list[str] = []
     may_end_inside = end == heavy[-1] + 1 and not with_all_includes
@@ -59,48 +56,36 @@ def find(text: str, roots: Sequence[Path], *, with_all_includes: bool = False) -
                 end = at + 1
             elif code[at].strip():
                 break
-    last = lines[end - 1] if end else ""
-    if "__global__" in "".join(code[:end]) or "/*" in last.rpartition("*/")[2] or "\\" in last:
+    if "__global__" in "".join(code[:end]) or (end and not _stands_alone(lines[end - 1])):
         return None
     macros = {
         at: found[2]
         for at, line in enumerate(lines[:end])
-        if not depths[at] and (found := _DIRECTIVE.match(code[at])) and found[1] == "define"
+        if not depths[at] and (found := DIRECTIVE.match(code[at])) and found[1] == "define"
         if found[2] and line.lstrip().startswith("#") and "/*" not in line
         if not line.rstrip().endswith("\\") and not lines[at - 1].rstrip().endswith("\\")
     }
     included = [found for at, found in includes.items() if at < end]
     included += filter(None, map(_INCLUDE.match, nested))
-    has_own_code = any(line.strip() and not _DIRECTIVE.match(line) for line in code[:end]) or any(
-        _CUTLASS.match(found[2]) or search.own_file(found, None) for found in included
+    has_own_code = any(line.strip() and not DIRECTIVE.match(line) for line in code[:end]) or any(
+        not _HEAVY.match(found[2]) and search.own_file(found, None) for found in included
     )
     return Opening(lines, end, nested, macros, has_own_code)
 
 
 def _lines(text: str) -> tuple[list[str], list[str]]:
-    """The lines as they are, and without comments and strings. Neither has an include guard."""
-    only = only_code(text)
-    lines, code = text.split("\n"), only.split("\n")
-    if _GUARD.match(only):
-        first = next(at for at, line in enumerate(code) if line.strip())
-        depths = list(_depths(code))
-        last = next((at for at in range(first, len(code)) if not depths[at]), first)
-        has_else = any(
-            d == 1 and re.match(r"\s*#\s*el", c) for d, c in zip(depths, code, strict=True)
-        )
-        is_simple = all(lines[at].count("/*") == lines[at].count("*/") for at in (first, last))
-        if last > first and is_simple and not has_else:
-            lines[first] = lines[last] = code[first] = code[last] = ""
+    """The lines as they are, and without comments and strings. An include guard's are blank."""
+    lines, code = text.split("\n"), only_code(text).split("\n")
+    guard = include_guard(code)
+    if guard and all(_stands_alone(lines[at]) for at in guard):
+        for at in guard:
+            lines[at] = code[at] = ""
     return lines, code
 
 
-def _depths(code: Sequence[str]) -> Iterator[int]:
-    """The number of conditions that are open after each line."""
-    depth = 0
-    for line in code:
-        if found := _DIRECTIVE.match(line):
-            depth += found[1].startswith("if") - (found[1] == "endif")
-        yield depth
+def _stands_alone(line: str) -> bool:
+    """Whether no comment or backslash joins it to another line."""
+    return line.count("/*") == line.count("*/") and not line.rstrip().endswith("\\")
 
 
 def _includes(lines: Sequence[str], code: Sequence[str]) -> Iterator[tuple[int, re.Match[str]]]:
@@ -145,9 +130,9 @@ class _Search:
         path = None if _HEAVY.match(include[2]) else self.own_file(include, folder)
         lines, code = _lines(text_of(path)) if path else ([], [])
         includes, found_first, end = dict(_includes(lines, code)), list[str](), 0
-        is_guarded = bool(path and _GUARD.match(only_code(text_of(path))))
+        is_guarded = bool(path and include_guard(only_code(text_of(path)).split("\n")))
         for end, line in enumerate(code):
-            found, directive = includes.get(end), _DIRECTIVE.match(line)
+            found, directive = includes.get(end), DIRECTIVE.match(line)
             if found and path and (found[1] == "<" or not (path.parent / found[2]).exists()):
                 if not _HEAVY.match(found[2]) and self.own_file(found, None):
                     break
