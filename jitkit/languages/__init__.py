@@ -7,7 +7,6 @@ import hashlib
 import importlib
 import json
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -16,6 +15,7 @@ from jitkit.languages.sources import Source
 from jitkit.launcher.captures import Captures
 from jitkit.model.artifact import Artifact, Intermediate
 from jitkit.model.call import Call
+from jitkit.model.immutable import immutable
 from jitkit.model.signature import Signature
 from jitkit.model.slots import Slot
 from jitkit.model.target import Target
@@ -25,7 +25,7 @@ File = tuple[int, str]
 """The index of one of the recipe's `roots` and a path under it, or -1 and an absolute path."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Built:
     artifact: Artifact
     files: Sequence[File] = ()

@@ -4,10 +4,10 @@ import difflib
 import linecache
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from jitkit.errors import ArgumentError, CompileError
+from jitkit.model.immutable import immutable
 
 MAX_BYTES = 16 << 20
 
@@ -15,7 +15,7 @@ UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 """A byte that is not UTF-8, as Python's "surrogateescape" error handler holds it in a str."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Origin:
     """The place in Python code at which, or near which, a string of source was written."""
 
@@ -23,7 +23,7 @@ class Origin:
     line: int
 
 
-@dataclass(frozen=True)
+@immutable
 class Source:
     text: str
     """The text has LF line endings and no byte-order mark. `encode` restores non-UTF-8 bytes."""

@@ -1,20 +1,21 @@
 """Describes the memory of an argument in one way, whichever array library it comes from."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from jitkit import _native
 from jitkit.model import dtypes
 from jitkit.model.call import Kind
+from jitkit.model.immutable import immutable
 from jitkit.model.target import Device
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-@dataclass(frozen=True)
+@immutable
 class View:
     """The address and layout of an argument. It is valid only while that argument lives."""
 

@@ -1,10 +1,10 @@
 """The one table of GPU models and their limits."""
 
 import re
-from dataclasses import dataclass
 from functools import partial
 
 from jitkit.model.errors import ArgumentError
+from jitkit.model.immutable import immutable
 
 _KIB, _MIB, _GIB = 1 << 10, 1 << 20, 1 << 30
 
@@ -16,7 +16,7 @@ PORTABLE_STATIC_SHARED = 48 * _KIB
 """Bytes of `__shared__` variables per block. Targets such as sm_90a may have more."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Architecture:
     """The limits that all models of one architecture share. AMD calls an SM a compute unit."""
 
@@ -50,7 +50,7 @@ class Architecture:
         return min(self.warps_with(registers) * self.warp_size, self.threads_per_block)
 
 
-@dataclass(frozen=True)
+@immutable
 class GpuModel:
     name: str
     architecture: Architecture

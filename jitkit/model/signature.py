@@ -4,11 +4,12 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from jitkit.model.errors import ArgumentError
+from jitkit.model.immutable import immutable
 
 MAX_PARAMETERS = 256
 
@@ -51,7 +52,7 @@ class Rule(NamedTuple):
         return self.function(*taken[:split], **dict(zip(names, taken[split:], strict=True)))
 
 
-@dataclass(frozen=True)
+@immutable
 class Parameter:
     name: str
     has_default: bool = False
@@ -69,7 +70,7 @@ def is_marked(annotation: object, marker: type) -> bool:
     return name.strip("'\"").rpartition(".")[2] == marker.__name__
 
 
-@dataclass(frozen=True)
+@immutable
 class Signature:
     name: str
     parameters: tuple[Parameter, ...]

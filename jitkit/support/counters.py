@@ -1,12 +1,13 @@
 """Counts this process's compiles, cache hits and tuning measurements, for `jk.stats()`."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from jitkit.model.immutable import immutable
 
 _counts = {"compiles": 0, "cache_hits": 0, "measurements": 0}
 
 
-@dataclass(frozen=True)
+@immutable
 class Stats:
     compiles: int
     """Variants built by a compiler."""

@@ -1,10 +1,10 @@
 """Turns the demangled name of a kernel's host stub back into C++ that names the kernel."""
 
 import re
-from dataclasses import dataclass
 from typing import Self
 
 from jitkit.errors import UnsupportedError
+from jitkit.model.immutable import immutable
 
 _ANONYMOUS = "(anonymous namespace)"
 _HIDDEN = "_jk_anonymous"
@@ -13,7 +13,7 @@ _NOISE = re.compile(r"\[abi:\w+\]|(?<=::)(?:__cxx11|__\d+|(?:THRUST|CUB)_\d+_\w*
 _OPENERS, _CLOSERS = "<([{", ">)]}"
 
 
-@dataclass(frozen=True)
+@immutable
 class Instantiation:
     entry: str
     """The qualified name with its template arguments."""

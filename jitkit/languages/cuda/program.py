@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ from jitkit.languages.cuda import constexprs, types
 from jitkit.languages.cuda.instantiations import Instantiation
 from jitkit.languages.sources import Source
 from jitkit.model.call import Call, Kind
+from jitkit.model.immutable import immutable
 from jitkit.model.target import Target
 
 
-@dataclass(frozen=True)
+@immutable
 class Options:
     entry: str
     template: tuple[str, ...]

@@ -4,11 +4,11 @@ import ctypes
 import functools
 import importlib.util
 import os
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from jitkit.errors import CompileError
+from jitkit.model.immutable import immutable
 
 OWN_HEADERS = Path(__file__).parent / "include"
 
@@ -33,7 +33,7 @@ _WHEELS = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Toolkit:
     major: int
     versions: dict[str, str]
