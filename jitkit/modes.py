@@ -97,8 +97,10 @@ def current(device_type: int = CPU) -> Mode:
 
 def interpreted(mode: Mode, device_type: int = CPU) -> Mode:
     """With TRITON_INTERPRET set, a kernel that the CPU runs is debugged."""
+    if device_type not in _on_host:
+        return mode
     is_set = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "y", "yes")
-    return mode._replace(debugged=True) if is_set and device_type in _on_host else mode
+    return mode._replace(debugged=True) if is_set else mode
 
 
 def _apply() -> None:

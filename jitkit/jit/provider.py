@@ -48,7 +48,7 @@ class Jit(Provider):
                 for_gpu = self._gpu_recipe(call, target, mode._replace(checked=True))
             return EmulatedRecipe(for_gpu, self._gpu_artifact, target)
         recipe = self.language.specialise(call, target, self.captures)
-        for member in self.family:
+        for member in self.family if len(self.family) > 1 else [self]:  # A WeakSet is slow to read.
             member.guards = self.captures.guards
         return recipe
 

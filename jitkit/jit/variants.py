@@ -46,7 +46,7 @@ class Variants:
         self._facts: list[dict[str, str]] = []
         self._functions: dict[tuple[str, Device], _native.LoadedFunction] = {}
         self._causes: Counter[str] = Counter()
-        self._calls: dict[tuple[str | None, str], Call] = {}
+        self._calls: dict[tuple[str | None, object], Call] = {}
 
     def artifact(self, recipe: Recipe, *, expected: bool = False, full: bool = False) -> Artifact:
         """Finds or compiles the artifact. Many compiles that are not `expected` cause a warning.
@@ -96,7 +96,7 @@ class Variants:
         abstract = abstract_call(call)
         leaves = [(leaf.traits, *type_of(leaf)) for leaf in call.leaves()]
         sizes = {name: size for name, size in abstract.settings.items() if not callable(size)}
-        kind = repr([recipe.key, recipe.facts, call.options, sizes, leaves])
+        kind = (recipe.key, *recipe.facts.items(), repr([call.options, sizes]), *leaves)
         self._calls.setdefault((provider_key, kind), abstract)
 
     def calls(self, provider_key: str) -> list[Call]:

@@ -12,20 +12,22 @@ from jitkit.model.signature import SETTINGS, Rule, Signature
 from jitkit.model.target import Device
 
 Rows = Sequence[tuple[int, int, int, int, Any]]
+_KINDS = tuple(Kind)
+_SEQUENCES = (Kind.TUPLE, Kind.DESCRIPTOR)
 
 
 def _rebuild(rows: Rows, name: str, index: int) -> tuple[Argument, int]:
     """As a closure that calls itself, this would keep tensors alive until a garbage collection."""
     kind, traits, dtype, size, value = rows[index]
     items, end = [], index + 1
-    steps = [f"[{i}]" for i in range(size if kind in (Kind.TUPLE, Kind.DESCRIPTOR) else 0)]
+    steps = [f"[{i}]" for i in range(size)] if kind in _SEQUENCES else []
     if kind == Kind.STRUCT:  # An OrderedDict's own order may differ from the launcher's.
         steps = [f".{field}" for field in dict.keys(value)]
     for step in steps:
         item, end = _rebuild(rows, name + step, end)
         items.append(item)
     element = dtypes.from_id(dtype, name) if kind == Kind.TENSOR else ""
-    return Argument(name, index, Kind(kind), traits, element, size, value, tuple(items)), end
+    return Argument(name, index, _KINDS[kind], traits, element, size, value, tuple(items)), end
 
 
 @untraced

@@ -5,10 +5,11 @@ import enum
 import json
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
+from jitkit.model.immutable import immutable
 from jitkit.model.target import PLAIN, Mode
 
 
@@ -26,7 +27,7 @@ class Encoding(enum.IntEnum):
         return cls.BOOLEAN if dtype == "bool" else cls.__members__.get(dtype.upper(), cls.RECORD)
 
 
-@dataclass(frozen=True)
+@immutable
 class TensorMap:
     """How a descriptor becomes a CUtensorMap. The modes are the driver's codes."""
 
@@ -40,7 +41,7 @@ class TensorMap:
     """If this is empty, all are 1."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Param:
     """One parameter of the compiled function, or one member of a struct."""
 
@@ -67,7 +68,7 @@ class Param:
     """A bit-field's first bit and width."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Symbol:
     """A `__constant__` variable that users can set, and its place in a table of constants."""
 
@@ -86,7 +87,7 @@ class Symbol:
         return bytes.fromhex(self.initial)
 
 
-@dataclass(frozen=True)
+@immutable
 class Needs:
     """What a binary asks of every launch. A zero leaves the choice to the caller."""
 
@@ -120,7 +121,7 @@ ONLY_WHEN_EMULATED = ("global_scratch", "cluster_dims", "most_cluster")
 """The fields of `Needs` that a bundle leaves out, since it holds no emulated code."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Intermediate:
     """A language's output for the CPU, which the device's own compiler takes from there."""
 
@@ -132,7 +133,7 @@ class Intermediate:
     """Triton IR may call libdevice, whose code only a CUDA compiler can supply."""
 
 
-@dataclass(frozen=True)
+@immutable
 class QuickBuild:
     """What it takes to replace a quick build for the CPU with the full one."""
 
@@ -147,7 +148,7 @@ class QuickBuild:
     """Whether the order in which blocks run can show in the results."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Artifact:
     """One compiled variant of a kernel. `Kernel.compile` returns it."""
 
@@ -188,19 +189,20 @@ class Artifact:
     def to_bytes(self) -> bytes:
         header = dataclasses.asdict(self)
         header.update(binary=len(self.binary), packed_asm=None)
-        header["params"] = [json.dumps(dataclasses.asdict(param)) for param in self.params]
+        header["params"] = [_stored(param) for param in self.params]
+        header["needs"] = _stored(self.needs)
         return b"".join([json.dumps(header).encode(), b"\n", self.binary, self.packed_asm])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Artifact":
         line, _, rest = data.partition(b"\n")
-        header = json.loads(line)
+        header = json.loads(line.decode())
         parts = {
             "binary": rest[: header["binary"]],
             "packed_asm": rest[header["binary"] :],
             "params": tuple(map(_read_param, header["params"])),
             "mode": Mode(*header["mode"]),
-            "needs": Needs(**_with_tuples(header["needs"])),
+            "needs": _read_needs(header["needs"]),
             "constants": tuple(Symbol(**_with_tuples(each)) for each in header["constants"]),
             "quick": header.get("quick") and QuickBuild(**_with_tuples(header["quick"])),
         }
@@ -225,6 +227,17 @@ def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
 
 
+def _stored(record: Param | Needs) -> str:
+    """Leaves out the fields that have their defaults, since each cache hit has to read this."""
+    defaults, values = vars(type(record)), dataclasses.asdict(record).items()
+    return json.dumps({k: v for k, v in values if k not in defaults or defaults[k] != v})
+
+
+@lru_cache(1024)
+def _read_needs(stored: str) -> Needs:
+    return Needs(**_with_tuples(json.loads(stored)))
+
+
 @lru_cache(1024)  # Most kernels have much the same parameters.
 def _read_param(stored: str) -> Param:
     return _param_from(json.loads(stored))
@@ -234,6 +247,6 @@ def _param_from(stored: Mapping[str, Any]) -> Param:
     fields = _with_tuples(stored)
     fields["encoding"] = Encoding(fields["encoding"])
     fields["members"] = tuple(map(_param_from, fields.get("members", ())))
-    if fields["tensor_map"]:
+    if fields.get("tensor_map"):
         fields["tensor_map"] = TensorMap(**_with_tuples(fields["tensor_map"]))
     return Param(**fields)

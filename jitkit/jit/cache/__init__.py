@@ -15,6 +15,7 @@ from jitkit.languages import Built, Recipe
 from jitkit.languages.steps import keep_with
 from jitkit.model.artifact import Artifact
 from jitkit.support import counters
+from jitkit.support.libraries import environment
 from jitkit.support.log import logger
 
 keep_with(LocalSteps())
@@ -67,11 +68,11 @@ def save_step(key: str, label: str, artifact: Artifact) -> None:
 
 
 def _shared_tiers() -> list[Store]:
-    if not (location := os.environ.get("JITKIT_SHARED_CACHE")):
+    if not (location := environment().get(b"JITKIT_SHARED_CACHE")):
         return []
     from jitkit.jit.cache import shared
 
-    return [shared.at(location)]
+    return [shared.at(os.fsdecode(location))]
 
 
 def _build_and_save(

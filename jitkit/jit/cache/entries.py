@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from jitkit.languages import File
 
@@ -19,8 +18,7 @@ class Store(Protocol):
     def put(self, key: str, data: bytes) -> None: ...
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     kind: Literal["kernel", "files", "timings", "library", "step", "files of a step"]
     label: str = ""
     files: list[File] | None = None
@@ -51,10 +49,10 @@ def seal(key: str, entry: Entry) -> bytes:
 
 
 def unseal(key: str, data: bytes | None) -> Entry | None:
-    if not data or data[:32] != _checksum(key, data[32:]):
+    if not data or data[:32] != _checksum(key, payload := data[32:]):
         return None
-    head, _, body = data[32:].partition(b"\n")
-    kind, label, files = json.loads(head)
+    head, _, body = payload.partition(b"\n")
+    kind, label, files = json.loads(head.decode())
     return Entry(kind, label, files and [(root, name) for root, name in files], body)
 
 

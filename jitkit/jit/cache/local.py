@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from jitkit.errors import ArgumentError
 from jitkit.jit.cache import database
 from jitkit.jit.cache.entries import FORMAT, reraise_unless_from_system, unseal
+from jitkit.support.libraries import environment
 from jitkit.support.locks import delaying_forks, file_lock
 from jitkit.support.log import logger
 
@@ -205,9 +206,9 @@ def _outcome(action: Callable[[], _T]) -> tuple[_T | None, Exception | None]:
 
 def current() -> LocalStore:
     """The store that the environment variables name now."""
-    home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    folder = os.environ.get("JITKIT_CACHE_DIR") or f"{home}/jitkit"
-    return _store(folder, os.environ.get("JITKIT_CACHE_LIMIT") or "2G")
+    get = environment().get  # This is several times faster than os.environ.
+    folder = get(b"JITKIT_CACHE_DIR") or (get(b"XDG_CACHE_HOME") or b"~/.cache") + b"/jitkit"
+    return _store(os.fsdecode(folder), os.fsdecode(get(b"JITKIT_CACHE_LIMIT") or "2G"))
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -59,26 +59,27 @@ def tl_member(function: FunctionType, attributes: Sequence[str]) -> Any:
     return value
 
 
-def dotted_names(jitted: Any) -> Iterator[tuple[str, ...]]:
-    """Yields each outer variable that the function may read, followed by the attributes it reads.
+def dotted_names(jitted: Any) -> list[list[str]]:
+    """Lists each outer variable that the function may read, followed by the attributes it reads.
 
-    A regular expression is ten times faster than parsing, and can only err by yielding too much.
+    A regular expression is ten times faster than parsing, and can only err by listing too much.
     """
     code, scope = jitted.fn.__code__, jitted.fn.__globals__
     if internals.has_replaced_source(jitted):  # The bytecode is of another text.
         read = {*scope, *code.co_freevars}
     else:
-        read = {name for each in _nested_code(code) for name in each.co_names}
-        read = read.union(code.co_freevars).difference(code.co_varnames)
+        read = _names_in(code).union(code.co_freevars).difference(code.co_varnames)
     source = _COMMENT_OR_STRING.sub(_blank_unless_formatted, jitted.src)
     free, parameters = code.co_freevars, jitted.signature.parameters
+    chains = []
     for chain in dict.fromkeys(_DOTTED_NAME.findall(source)):
         name = chain.partition(".")[0]
         if (name not in scope and name not in free) or name in parameters:
             continue
         # Unlike Python, Triton reads a global until a local of that name has been assigned.
         if name in read or is_triton_global(scope[name]):
-            yield tuple(chain.split("."))
+            chains.append(chain.split("."))
+    return chains
 
 
 def _blank_unless_formatted(found: re.Match[str]) -> str:
@@ -86,8 +87,9 @@ def _blank_unless_formatted(found: re.Match[str]) -> str:
     return found[0] if found[0][0] != "#" and prefix.endswith(("f", "fr")) else " "
 
 
-def _nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
+def _names_in(code: CodeType) -> set[str]:
+    names = set(code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested_code(constant)
+            names |= _names_in(constant)
+    return names

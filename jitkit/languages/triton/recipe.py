@@ -31,6 +31,7 @@ SCRATCH = tuple(
 _GPU_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _READS_OPTIONS = re.compile(r"\b(?:num_(?:warps|threads)|builder\.options)\b")
 _DOT = re.compile("dot")
+_target_digest = functools.cache(digest)
 
 
 class TritonRecipe:
@@ -48,9 +49,10 @@ class TritonRecipe:
         self._function, self._binding, self.target = function, binding, target
         self.locate = locate
         self._scope = Scope(captures, function)
-        source = self._scope.describe([function, binding.constexprs])
+        describe = self._scope.describe
+        source = [describe(function), {name: describe(v) for name, v in binding.constexprs.items()}]
         variant = binding.specialisation
-        constexprs = self._scope.describe(list(variant.constexprs.values()))
+        constexprs = [describe(value) for value in variant.constexprs.values()]
         knobs.guard(captures, has_dot=self._scope.mentions(_DOT))
         try:
             self._options, settings = compiler.configure(target, function, options)
@@ -65,14 +67,13 @@ class TritonRecipe:
         self.facts = _facts(variant) | {k: repr(v) for k, v in options.items()}
         self.facts["target"] = target.name
         libdevice = libdevice_version() if target.backend == "cpu" else None
-        self.source_key = digest(target, settings, source, libdevice)
+        self.source_key = _hashed(_target_digest(target), settings, source, libdevice)
         types = [variant.signature, variant.attributes, [*variant.constexprs]]
         # Whether a descriptor rounds to TF32 decides its tensor map's element type.
         rounding = [a.items[-1].value for _, a in binding.passed if a.kind == Kind.DESCRIPTOR]
         # The binary's debug information holds line numbers.
         lines = [internals.first_line(each) for each in self._scope.functions]
-        parts = [self.source_key, types, constexprs, rounding, lines]
-        self.key = hashlib.sha256(repr(parts).encode()).hexdigest()
+        self.key = _hashed(self.source_key, types, constexprs, rounding, lines)
 
     @property
     def has_assertions(self) -> bool:
@@ -132,6 +133,10 @@ class TritonRecipe:
             written = [p.encoding in (Encoding.POINTER, Encoding.DEVICE_FILLED) for p in params]
         params = [dataclasses.replace(p, written=w) for p, w in zip(params, written, strict=True)]
         return lay_out([*params, *(() if self.target.backend == "cpu" else SCRATCH)])
+
+
+def _hashed(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _facts(variant: compiler.Specialisation) -> dict[str, str]:

@@ -101,6 +101,8 @@ class Scope:
         return _unique_tokens.setdefault(self._captures, os.urandom(16).hex())
 
     def _describe_definition(self, value: Any) -> Any:
+        if internals.is_jit(value) and not is_library(module_of(value)):  # This is most common.
+            return self._describe_jit(value)
         owner = getattr(value, "__self__", None)
         if owner is not None and not isinstance(owner, ModuleType):  # The value is a bound method.
             function = getattr(value, "__func__", None) or getattr(value, "__name__", None)
@@ -196,9 +198,9 @@ class Scope:
             text.check_source(jitted)
         self.functions.append(jitted)
         self._texts.append(jitted.src)
-        facts = self.describe(internals.function_facts(jitted))
-        chains = dict.fromkeys(lookup.dotted_names(jitted))
-        return [facts, [self._follow(jitted.fn, *chain) for chain in chains]]
+        facts = [self.describe(each) for each in internals.function_facts(jitted)]
+        chains = lookup.dotted_names(jitted)
+        return [jitted.src, facts, [self._follow(jitted.fn, *chain) for chain in chains]]
 
     def _follow(self, function: FunctionType, name: str, *attributes: str) -> Any:
         """Describes what a variable in a Triton function and its attributes lead to."""

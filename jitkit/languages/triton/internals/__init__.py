@@ -86,9 +86,8 @@ def is_driver(value: object) -> bool:
 
 
 def function_facts(function: Any) -> list[Any]:
-    """The parts of a function that affect its binary, besides the names that it looks up."""
-    settings = [getattr(function, name, None) for name in ("noinline", "_repr")]
-    return [function.src, function.fn.__defaults__, *settings, function.is_gluon()]
+    """The parts of a function that affect its binary, besides its text and what that names."""
+    return [function.fn.__defaults__, function.noinline, function._repr, function.is_gluon()]
 
 
 def annotations(function: Any) -> list[Annotation]:
