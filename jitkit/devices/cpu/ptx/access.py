@@ -10,7 +10,7 @@ from functools import partial
 
 from jitkit.devices.cpu.emit import I32, I64, VOID, Type, Value, constant
 from jitkit.devices.cpu.ptx import irregular, lanes, shapes
-from jitkit.devices.cpu.ptx.runs import FEW, Pattern, Run, transposed
+from jitkit.devices.cpu.ptx.runs import FEW, Pattern, Run, pattern_of, transposed
 from jitkit.devices.cpu.ptx.syntax import ALL_LANES, WARP
 from jitkit.devices.cpu.ptx.values import WarpValue, flat_value
 from jitkit.devices.cpu.ptx.warp import Warp, invariant_load, unlikely
@@ -50,6 +50,8 @@ class Access:
         pattern, runs = self._runs(ALL_LANES, _LONGEST_GAP)
         if pattern is None:
             return self._load_irregular()
+        if self._is_always_regular(self._has_margin):
+            return self._load_runs(pattern, runs)
         results = [fn.variable(type) for _ in range(self._count)]
 
         def keep(components: list[Value]) -> None:
@@ -154,12 +156,11 @@ class Access:
         """Returns the `wanted` lanes' pattern with its runs, or None if they are of no use."""
         shape, mask = self._address.shape, wanted & self._expected_mask
         # A quick build does without a fast path that would need a test.
-        is_certain = self._warp.known_mask and not (shape.wrap and self._space != "shared")
-        if self._warp.symbols.is_quick and not (is_certain or self._has_margin):
+        if self._warp.symbols.is_quick and not self._is_always_regular(self._has_margin):
             return None, []
         if shape.is_varying or not mask or any(offset % self._size for offset in shape.offsets):
             return None, []
-        pattern = Pattern(shape, self._size, self._count, mask)
+        pattern = pattern_of(shape, self._size, self._count, mask)
         is_fixed = self._space == "shared" and shape.known == shapes.EXACT
         if is_fixed and self._warp.is_fused and self._warp.known_mask:
             # LLVM can then pass whole vectors from each store to the next load, in registers.
@@ -190,15 +191,18 @@ class Access:
         is_near = max(offsets) - min(offsets) + self._width <= cpu_abi.SHARED_MARGIN
         return self._space == "shared" and is_near
 
+    def _is_always_regular(self, any_mask: bool) -> bool:
+        # Shared addresses are truncated to 32 bits, so a wrapped index makes no difference to them.
+        may_wrap = self._address.shape.wrap and self._space != "shared"
+        return bool(any_mask or self._warp.known_mask) and not may_wrap
+
     def _either(self, fast: Callable[[], None], slow: Callable[[], None], any_mask: bool) -> None:
         """Emits `fast` for the expected lanes with no wrapped index, and `slow` otherwise.
 
         `any_mask` says that `fast` can handle any lanes.
         """
         fn, warp, address = self._fn, self._warp, self._address
-        # Shared addresses are truncated to 32 bits, so a wrapped index makes no difference to them.
-        may_wrap = address.shape.wrap and self._space != "shared"
-        if (any_mask or warp.known_mask) and not may_wrap:
+        if self._is_always_regular(any_mask):
             fast()
             return
         expected = constant(I32, self._expected_mask)

@@ -101,4 +101,4 @@ def _moves(plan: Plan, access: Instruction) -> int:
     if not shapes.flatten(shape).is_varying:
         return shapes.flatten(shape).groups
     size = bits_of(access.opcode.types[0]) // 8 * len(access.outputs or access.inputs[1:])
-    return len(runs.Pattern(shape, size, 1, ALL_LANES).runs(0))
+    return len(runs.pattern_of(shape, size, 1, ALL_LANES).runs(0))

@@ -2,6 +2,7 @@
 and the lanes.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -100,6 +101,14 @@ class Pattern:
             numbers[place] if place else lane % len(rows) for lane, place in enumerate(self._places)
         ]
         return [lanes.shuffle(fn, [column], picks) for column in columns]
+
+
+def pattern_of(shape: Shape, size: int, count: int, mask: int) -> Pattern:
+    """An unrolled kernel has many accesses with one pattern."""
+    return _cached_pattern(Shape(shape.groups, shape.offsets), size, count, mask)
+
+
+_cached_pattern = functools.lru_cache(256)(Pattern)
 
 
 def transposed(fn: Function, rows: Value, count: int, piece: int) -> list[Value]:
