@@ -14,7 +14,6 @@ Only a full build has the rest, so they must not change the frames or the order 
 """
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 
 from jitkit.devices.cpu.checks import Request
@@ -96,7 +95,7 @@ def plan_fused(plan: Plan) -> tuple[Plan, cuts.Cuts] | None:
 
 def _analysed(body: Body, symbols: Symbols) -> Plan:
     # Later passes edit instructions, and the body may be needed again.
-    statements = [copy(x) if isinstance(x, Instruction) else x for x in body.statements]
+    statements = [x.copy() if isinstance(x, Instruction) else x for x in body.statements]
     statements = tabulate(statements, symbols) if body.is_kernel else statements
     blocks = flow.build(statements, body.results)
     if symbols.checks and body.is_kernel:
