@@ -16,10 +16,8 @@ import sys
 import tempfile
 import time
 
-CUB = """
-#include <cub/block/block_reduce.cuh>
-#include <cub/block/block_scan.cuh>
-
+CUB_HEADERS = "#include <cub/block/block_reduce.cuh>\n#include <cub/block/block_scan.cuh>\n"
+CUB_KERNEL = """
 __global__ void first(const float* x, float* y, int n) {
     using Reduce = cub::BlockReduce<float, THREADS>;
     __shared__ Reduce::TempStorage storage;
@@ -80,7 +78,11 @@ __global__ void other(const float* x, float* y, int n) {
     copy(from(threadIdx.x, _), to(threadIdx.x, _));
 }
 """
-LIBRARIES = {"cub": (CUB, OTHER_CUB), "groups": (GROUPS, OTHER_GROUPS), "cute": (CUTE, OTHER_CUTE)}
+LIBRARIES = {
+    "cub": (CUB_HEADERS + CUB_KERNEL, OTHER_CUB),
+    "groups": (GROUPS, OTHER_GROUPS),
+    "cute": (CUTE, OTHER_CUTE),
+}
 HOST_CODE = "void launch(float* x) { NAME<<<1, 128>>>(x, x, 128); }\n"
 FORMS = ("whole", "cut", "extension")
 TARGETS = ("sm_80", "cpu")
@@ -97,6 +99,8 @@ def compile_one(source, name, threads, form, target, folders):
     import jitkit as jk
 
     if form != "whole":
+        # NVRTC cannot take CUB's main header whole, but files for nvcc mostly include that one.
+        source = source.replace(CUB_HEADERS, "#include <cub/cub.cuh>\n")
         source += HOST_CODE.replace("NAME", name)
     if form != "extension":
         params = {"x": None, "y": None, "n": None, "THREADS": jk.constexpr}

@@ -233,7 +233,7 @@ __global__ void k(int* out) { *out = cooperative_groups::this_grid().size() * ED
 """
 CUB = """
 #define TWICE(x) (2 * (x))
-#include <cub/warp/warp_reduce.cuh>
+#include <cub/cub.cuh>
 #include <vector>
 __global__ void k(int* out) {
     __shared__ cub::WarpReduce<int>::TempStorage storage;
@@ -248,11 +248,12 @@ int main() { std::vector<int> v; k<<<1, 32>>>(v.data()); }
 def test_real_libraries_in_another_process(run_python, runs, source, expected):
     jk.from_source(source.replace("EDIT", "2"), "k", block=32).compile("cpu")
     assert compiles(runs)[0] == "create"
+    edited = source.replace("EDIT", "3").replace("WarpReduce<int>", "BlockReduce<int, 32>")
     script = f"""
         import jitkit as jk, numpy as np
         from cache.nvrtc_runs import compiles, record
         runs, out = record(), np.zeros(1, np.int32)
-        jk.from_source({source.replace("EDIT", "3")!r}, "k", grid=1, block=32)(out)
+        jk.from_source({edited!r}, "k", grid=1, block=32)(out)
         print(out[0], *set(compiles(runs)))
     """
     assert run_python(script) == f"{expected} use\n"

@@ -46,7 +46,7 @@ _THRUST = {
     r"swap": "thrust/swap.h",
     r"plus|minus|multiplies|divides|maximum|minimum|less|greater|equal_to": "thrust/functional.h",
 }
-_CUB_BASE = "util_type util_ptx util_math thread/thread_operators thread/thread_load"
+_CUB_BASE = "util_type util_ptx util_math"
 _OF_DRIVER = re.compile(r"(?:CU[a-z]|CU_|CUDA_SUCCESS|CUDA_ERROR_|cuuint\d|PFN_cu)\w*")
 
 
@@ -61,15 +61,15 @@ def _cub(names: Collection[str]) -> Iterator[str]:
     if "cub" not in names or not (folder := toolkit.path_of("cub")):
         return
     yield from (f"cub/{name}.cuh" for name in _CUB_BASE.split())
-    yield from ["cuda/functional", "cuda/std/functional", "cuda/std/limits"] * ("cuda" in names)
-    # Both BlockScan and BLOCK_SCAN_RAKING are in block_scan.cuh.
+    yield from ("cuda/functional", "cuda/std/functional", "cuda/std/limits")
+    # The primitives add little to libcu++, and with all of them kernels share a precompiled header.
+    for part in ("thread", "warp", "block"):
+        yield from (f"cub/{part}/{path.name}" for path in sorted((folder / part).glob("*.cuh")))
     plain = {name.replace("_", "").lower() for name in names}
-    for part in ("thread", "warp", "block", "iterator"):
-        for path in sorted((folder / part).glob("*.cuh")):
-            stem = path.stem.replace("_", "")
-            if any(name.startswith(stem) for name in plain):
-                yield f"cub/{part}/{path.name}"
-    yield from _matching({r"STORE_[A-Z]+": "cub/thread/thread_store.cuh"}, names)
+    for path in sorted((folder / "iterator").glob("*.cuh")):
+        stem = path.stem.replace("_", "")
+        if any(name.startswith(stem) for name in plain):
+            yield f"cub/iterator/{path.name}"
 
 
 def _thrust(names: Collection[str]) -> Iterator[str]:
