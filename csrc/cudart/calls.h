@@ -53,6 +53,13 @@ int serve(const char* wrapper, Body body, Arguments... arguments) {
   });
 }
 
+// Reads a struct that a call was given.
+template <class T>
+const T& given(const T* description) {
+  require(description, kInvalidValue);
+  return *description;
+}
+
 // Stores a call's result.
 template <class T, class Value>
 void give(T* result, Value value) {

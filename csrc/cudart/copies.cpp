@@ -100,11 +100,6 @@ void fill(const char* call, void* target, size_t pitch, int value, Extent extent
   fill(call, side_of(target, pitch).memory, value, extent, stream);
 }
 
-const Copy3D& checked(const Copy3D* description) {
-  require(description, kInvalidValue);
-  return *description;
-}
-
 }  // namespace
 
 Copy3D linear_copy(void* target, const void* source, size_t size, CopyKind kind) {
@@ -198,11 +193,11 @@ JITKIT_CALL(cudaMemcpy2DAsync, void* target, size_t target_pitch, const void* so
 }
 
 JITKIT_CALL(cudaMemcpy3D, const Copy3D* box) {
-  return serve(__func__, [&] { copy("cudaMemcpy3D", checked(box), {}, false); }, box);
+  return serve(__func__, [&] { copy("cudaMemcpy3D", given(box), {}, false); }, box);
 }
 
 JITKIT_CALL(cudaMemcpy3DAsync, const Copy3D* box, void* stream) {
-  const auto body = [&] { copy("cudaMemcpy3DAsync", checked(box), stream, true); };
+  const auto body = [&] { copy("cudaMemcpy3DAsync", given(box), stream, true); };
   return serve(__func__, body, box, stream);
 }
 

@@ -66,8 +66,8 @@ void get_capture_info(void* stream, int* status, uint64_t* id, void* graph, void
 
 // Its dependencies exist already, so they come before it.
 void add_node(Work** result, Graph* graph, Work work) {
-  give(result,
-       all_graphs.at(graph).nodes.emplace_back(std::make_shared<Work>(std::move(work))).get());
+  require(result, kInvalidValue);
+  *result = all_graphs.at(graph).nodes.emplace_back(std::make_shared<Work>(std::move(work))).get();
 }
 
 Work kernel_work(const KernelNode* node) {
@@ -141,7 +141,7 @@ JITKIT_CALL(cudaGraphAddKernelNode, Work** result, Graph* graph, void*, size_t,
 
 JITKIT_CALL(cudaGraphAddMemcpyNode, Work** result, Graph* graph, void* after, size_t count,
             const Copy3D* copy) {
-  const auto body = [&] { add_node(result, graph, copy_work("a graph's copy", *copy)); };
+  const auto body = [&] { add_node(result, graph, copy_work("a graph's copy", given(copy))); };
   return serve(__func__, body, result, graph, after, count, copy);
 }
 
@@ -155,13 +155,14 @@ JITKIT_CALL(cudaGraphAddMemcpyNode1D, Work** result, Graph* graph, void* after, 
 
 JITKIT_CALL(cudaGraphAddMemsetNode, Work** result, Graph* graph, void* after, size_t count,
             const MemsetNode* fill) {
-  const auto body = [&] { add_node(result, graph, fill_work("a graph's memset", *fill)); };
+  const auto body = [&] { add_node(result, graph, fill_work("a graph's memset", given(fill))); };
   return serve(__func__, body, result, graph, after, count, fill);
 }
 
 JITKIT_CALL(cudaGraphAddHostNode, Work** result, Graph* graph, void* after, size_t count,
             const HostNode* node) {
   const auto body = [&] {
+    require(node && node->function, kInvalidValue);
     add_node(result, graph,
              {"a host function", {}, [call = *node](auto&) { call.function(call.data); }});
   };

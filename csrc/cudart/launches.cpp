@@ -235,6 +235,7 @@ int launch_stub(const void* stub, const LaunchConfig* config, void** arguments) 
 
 Work launch_work(Kernel& kernel, const LaunchConfig& config, void** arguments) {
   Launch launch = read_config(config);
+  require(arguments || kernel.parameters.empty(), kInvalidValue);
   const Device device = place(kernel, arguments);
   const Plan& plan = find_plan(kernel, device, launch.block);
   check_fit(kernel, plan, device, launch);

@@ -216,6 +216,63 @@ void graphs() {
   CHECK(cudaStreamSynchronize(side) == cudaErrorInvalidResourceHandle);
 }
 
+// One node of each kind. Each depends on the one before, and the result shows their order.
+void nodes() {
+  int *out = zeros(4), first = 5, value = 2, seen[2] = {}, sum = 0;
+  cudaGraph_t graph, clone;
+  cudaGraphNode_t last, kernel, listed[7];
+  cudaGraphExec_t executable;
+  OK(cudaGraphCreate(&graph, 0));
+  cudaMemsetParams ones{out, 0, 1, 4, 4, 1};
+  OK(cudaGraphAddMemsetNode(&last, graph, nullptr, 0, &ones));
+  OK(cudaGraphAddMemcpyNode1D(&last, graph, &last, 1, out, &first, 4, cudaMemcpyHostToDevice));
+  Rows to{0, {nullptr, out}};
+  void* arguments[] = {&to, &value};
+  cudaKernelNodeParams launch{(void*)add, 1, 1, 0, arguments};
+  OK(cudaGraphAddKernelNode(&kernel, graph, &last, 1, &launch));
+  OK(cudaGraphAddEmptyNode(&last, graph, &kernel, 1));
+  cudaMemcpy3DParms back{};
+  back.srcPtr = make_cudaPitchedPtr(out, 16, 16, 1);
+  back.dstPtr = make_cudaPitchedPtr(seen, 8, 8, 1);
+  back.extent = make_cudaExtent(8, 1, 1);
+  back.kind = cudaMemcpyDeviceToHost;
+  OK(cudaGraphAddMemcpyNode(&last, graph, &last, 1, &back));
+  OK(cudaGraphClone(&clone, graph));
+  auto total_up = [&] { sum += seen[0] + seen[1]; };
+  cudaHostNodeParams call{[](void* action) { (*(decltype(total_up)*)action)(); }, &total_up};
+  OK(cudaGraphAddHostNode(&last, graph, &last, 1, &call));
+  size_t count = 7;
+  OK(cudaGraphGetNodes(graph, listed, &count));
+  CHECK(count == 6 && listed[2] == kernel && !listed[6] && read(out) == 0);
+
+  // A node keeps the values of a kernel's arguments, but only the address of a copy's source.
+  first = 10, value = 100;
+  OK(cudaGraphInstantiate(&executable, graph) || cudaGraphLaunch(executable, 0));
+  OK(cudaDeviceSynchronize());
+  CHECK(sum == 12 + 1 && read(out + 3) == 1);
+  OK(cudaGraphExecKernelNodeSetParams(executable, kernel, &launch));
+  OK(cudaGraphLaunch(executable, 0));
+  CHECK(read(out) == 110);
+  cudaGraphExecUpdateResultInfo outcome;
+  OK(cudaGraphExecUpdate(executable, graph, &outcome) || cudaGraphLaunch(executable, 0));
+  CHECK(read(out) == 12);
+  CHECK(cudaGraphExecUpdate(executable, clone, &outcome) == cudaErrorGraphExecUpdateFailure);
+  CHECK(outcome.result == cudaGraphExecUpdateErrorTopologyChanged);
+
+  call.fn = nullptr, ones.elementSize = 3;
+  CHECK(cudaGraphAddHostNode(&last, graph, nullptr, 0, &call) == cudaErrorInvalidValue);
+  CHECK(cudaGraphAddMemsetNode(&last, graph, nullptr, 0, &ones) == cudaErrorInvalidValue);
+  CHECK(cudaGraphAddHostNode(&last, graph, nullptr, 0, nullptr) == cudaErrorInvalidValue);
+  CHECK(cudaGraphAddMemsetNode(&last, graph, nullptr, 0, nullptr) == cudaErrorInvalidValue);
+  CHECK(cudaGraphAddMemcpyNode(&last, graph, nullptr, 0, nullptr) == cudaErrorInvalidValue);
+  CHECK(cudaGraphAddKernelNode(&last, graph, nullptr, 0, nullptr) == cudaErrorInvalidValue);
+  CHECK(cudaGraphAddEmptyNode(nullptr, graph, nullptr, 0) == cudaErrorInvalidValue);
+  launch.kernelParams = nullptr;
+  CHECK(cudaGraphAddKernelNode(&last, graph, nullptr, 0, &launch) == cudaErrorInvalidValue);
+  OK(cudaGraphGetNodes(graph, nullptr, &count));
+  CHECK(count == 6);
+}
+
 void assertion() {
   add<<<1, 1>>>({}, -1);
   CHECK(cudaDeviceSynchronize() == cudaErrorAssert);
@@ -260,6 +317,7 @@ int main(int, char** words) {
   if (is("symbols")) symbols();
   if (is("launches")) launches();
   if (is("graphs")) graphs();
+  if (is("nodes")) nodes();
   if (is("assertion")) assertion();
   if (is("maps")) OK(encode(4));
   if (is("bug")) bugs(words[2]);
