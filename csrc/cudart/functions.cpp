@@ -6,14 +6,7 @@
 namespace jitkit::cudart {
 namespace {
 
-constexpr int64_t kSharedWithoutOptIn = 48 * 1024;
-
-enum FunctionAttribute {
-  kMaxDynamicShared = 8,
-  kCarveout = 9,
-  kNonPortableCluster = 14,
-  kClusterPolicy = 15
-};
+constexpr int kCarveout = 9, kClusterPolicy = 15;  // These are attributes of a function.
 
 // Many launchers ask before every launch, so Python is asked only once.
 template <class Answers, class Key, class Ask>
@@ -36,7 +29,7 @@ Resources resources_of(Kernel& kernel, Device device) {
 void set_attribute(Kernel& kernel, int attribute, int value) {
   const Device device = current_device();
   Kernel::Settings& settings = kernel.settings[device.index];
-  if (attribute == kMaxDynamicShared) {
+  if (attribute == cuda::kMaxDynamicShared) {
     if (value >= 0 && value == settings.max_dynamic_shared) return;
     const int64_t total = value + int64_t{resources_of(kernel, device).static_shared};
     require(value >= 0 && total <= attribute_of(device.index, kMaxSharedMemoryPerBlockOptin),
@@ -45,7 +38,7 @@ void set_attribute(Kernel& kernel, int attribute, int value) {
   } else if (attribute == kCarveout) {
     require(value >= -1 && value <= 100, kInvalidValue);
     settings.carveout = value;
-  } else if (attribute == kNonPortableCluster) {
+  } else if (attribute == cuda::kNonPortableCluster) {
     settings.non_portable_cluster = value;
   } else if (attribute != kClusterPolicy) {
     require(attribute > kCarveout && attribute < kClusterPolicy, kInvalidValue);
@@ -87,12 +80,11 @@ size_t most_dynamic_shared(const void* stub, int blocks, int threads) {
 
 // A simulated GPU may put a cluster's blocks on any of its SMs.
 int resident_clusters(const void* stub, const LaunchConfig* config) {
-  constexpr int kClusterDimension = 4;
   require(config, kInvalidValue);
   uint64_t size = 0;
   for (unsigned i = 0; i < config->attribute_count; ++i) {
     const auto& [id, value] = config->attributes[i];
-    if (id == kClusterDimension) size = Dim3{value[0], value[1], value[2]}.volume();
+    if (id == cuda::kClusterDimension) size = Dim3{value[0], value[1], value[2]}.volume();
   }
   if (machine().is_real || !size) {
     fail(Fault::unsupported, "cudaOccupancyMaxActiveClusters needs nvcc's build, except on a ",
@@ -106,7 +98,8 @@ int resident_clusters(const void* stub, const LaunchConfig* config) {
 
 int64_t max_dynamic_shared(const Kernel& kernel, int device, uint32_t static_shared) {
   const int opted_in = kernel.settings[device].max_dynamic_shared;
-  return opted_in >= 0 ? opted_in : std::max<int64_t>(kSharedWithoutOptIn - static_shared, 0);
+  return opted_in >= 0 ? opted_in
+                       : std::max<int64_t>(cuda::kSharedWithoutOptIn - int64_t{static_shared}, 0);
 }
 
 int blocks_per_multiprocessor(Kernel& kernel, Device device, uint32_t threads, size_t shared) {

@@ -17,7 +17,6 @@ struct Executable {
 auto& all_executables = *new Handles<Executable>;
 
 void begin_capture(void* handle, int mode) {
-  constexpr int kRelaxed = 2;
   static uint64_t ids = 0;
   if (machine().torch) {
     fail(Fault::unsupported, "a capture that host code begins would miss torch's operators on a ",
@@ -27,7 +26,8 @@ void begin_capture(void* handle, int mode) {
   require(stream, kStreamCaptureUnsupported);
   const std::lock_guard lock(capture_mutex);
   require(!stream->open_capture(), kIllegalState);
-  stream->capture = std::make_shared<Capture>(Capture{{}, stream, ++ids, mode == kRelaxed});
+  stream->capture =
+      std::make_shared<Capture>(Capture{{}, stream, ++ids, mode == gpu::kCaptureRelaxed});
   stream->awaited.clear();
   open_captures.insert(stream->capture);
 }

@@ -8,7 +8,7 @@
 namespace jitkit::cudart {
 namespace {
 
-enum AttributeId { kCooperative = 2, kCluster = 4, kDependent = 6, kEvent = 7, kCompletion = 12 };
+constexpr int kEvent = 7, kCompletion = 12;  // These are attributes of a launch.
 constexpr uint32_t kPortableCluster = 8, kLargestCluster = 16;
 
 const std::vector<void*>& no_streams = *new std::vector<void*>;
@@ -38,9 +38,9 @@ Launch read_config(const LaunchConfig& config) {
   launch.other_streams = &no_streams;
   for (unsigned i = 0; i < config.attribute_count; ++i) {  // The others affect only a GPU's speed.
     const auto& [id, value] = config.attributes[i];
-    if (id == kCooperative) launch.cooperative = value[0];
-    if (id == kDependent) launch.dependent = value[0];
-    if (id == kCluster) launch.cluster = {value[0], value[1], value[2]};
+    if (id == cuda::kCooperative) launch.cooperative = value[0];
+    if (id == cuda::kDependentLaunch) launch.dependent = value[0];
+    if (id == cuda::kClusterDimension) launch.cluster = {value[0], value[1], value[2]};
     if (id == kEvent || id == kCompletion || id == kCompletion + 1) {
       fail(Fault::unsupported, "a launch's attribute ", id, ", for an event or a graph's node, ",
            "needs nvcc's build.");
@@ -265,7 +265,7 @@ JITKIT_CALL(cudaLaunchKernel, const void* stub, Dim3 grid, Dim3 block, void** ar
 
 JITKIT_CALL(cudaLaunchCooperativeKernel, const void* stub, Dim3 grid, Dim3 block, void** arguments,
             size_t shared, void* stream) {
-  const LaunchAttribute cooperative{kCooperative, {1}};
+  const LaunchAttribute cooperative{cuda::kCooperative, {1}};
   const LaunchConfig config{grid, block, shared, stream, &cooperative, 1};
   return launch_stub(stub, &config, arguments);
 }

@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "core/function.h"
+#include "drivers/cuda/api.h"
 
 namespace jitkit::cudart {
 
@@ -55,7 +56,10 @@ enum DeviceAttribute : int {
   kClusterLaunch = 120,
 };
 
-constexpr unsigned kStreamNonBlocking = 1, kEventDisableTiming = 2;
+// The runtime and the driver have these in common, as they do the ids of attributes.
+using cuda::LaunchAttribute, gpu::kEventDisableTiming;
+
+constexpr unsigned kStreamNonBlocking = 1;
 constexpr uintptr_t kStreamPerThread = 2;  // The handles up to this one name default streams.
 
 struct FuncAttributes {
@@ -63,11 +67,6 @@ struct FuncAttributes {
   int max_threads, registers, ptx_version, binary_version, cache_mode;
   int max_dynamic_shared, carveout;
   int cluster_must_be_set, required_cluster[3], cluster_policy, non_portable_cluster;
-};
-
-struct LaunchAttribute {
-  int id;
-  alignas(8) unsigned value[16];
 };
 
 struct LaunchConfig {

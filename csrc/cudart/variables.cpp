@@ -49,7 +49,7 @@ struct RelaxedCapture {
   RelaxedCapture() { swap(); }
   ~RelaxedCapture() { swap(); }
   void swap() { call_real("cudaThreadExchangeStreamCaptureMode", &mode); }
-  int mode = 2;
+  int mode = gpu::kCaptureRelaxed;
 };
 
 void copy_on_gpu(void* target, const void* source, size_t size, void* stream) {

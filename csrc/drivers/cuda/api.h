@@ -29,6 +29,7 @@ enum Failure {
   kInvalidContext = 201
 };
 constexpr unsigned kClusterSpread = 1;
+constexpr int kSharedWithoutOptIn = 48 * 1024;
 constexpr int kPoolReleaseThreshold = 4;
 
 struct LaunchAttribute {

@@ -2,8 +2,6 @@
 
 namespace jitkit::cuda {
 
-constexpr int kSharedWithoutOptIn = 48 * 1024;
-
 static uint64_t round_up(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
 
 Module::Module(Gpu& gpu, const Code& cubin, const Needs& needs)
