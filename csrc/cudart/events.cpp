@@ -19,13 +19,13 @@ void record(void* handle, void* stream) {
   const std::lock_guard lock(capture_mutex);
   event.is_recorded = true;
   event.time = std::chrono::steady_clock::now();
-  event.capture = own && own->open_capture() ? own->capture : nullptr;
+  event.capture = capture_on(own) ? own->capture : nullptr;
   if (event.capture) event.awaited = own->awaited;
 }
 
 void join_capture(Stream* stream, const Event& event) {
   const std::lock_guard lock(capture_mutex);
-  Capture* own = stream ? stream->open_capture() : nullptr;
+  Capture* own = capture_on(stream);
   Capture* other = event.capture && event.capture->origin ? event.capture.get() : nullptr;
   if (!own && !other) return;
   if (!stream || (own && own != other)) {

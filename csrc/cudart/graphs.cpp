@@ -25,7 +25,7 @@ void begin_capture(void* handle, int mode) {
   Stream* stream = find_stream(handle);
   require(stream, kStreamCaptureUnsupported);
   const std::lock_guard lock(capture_mutex);
-  require(!stream->open_capture(), kIllegalState);
+  require(!capture_on(stream), kIllegalState);
   stream->capture =
       std::make_shared<Capture>(Capture{{}, stream, ++ids, mode == gpu::kCaptureRelaxed});
   stream->awaited.clear();
@@ -36,7 +36,7 @@ void end_capture(void* handle, Graph** result) {
   give(result, nullptr);
   Stream* stream = find_stream(handle);
   const std::lock_guard lock(capture_mutex);
-  Capture* capture = stream ? stream->open_capture() : nullptr;
+  Capture* capture = capture_on(stream);
   require(capture, kIllegalState);
   require(capture->origin == stream, kStreamCaptureUnmatched);
   capture->origin = nullptr;
@@ -49,10 +49,9 @@ void end_capture(void* handle, Graph** result) {
 void describe_capture(void* handle, int* status, uint64_t* id) {
   constexpr int kActive = 1, kInvalidated = 2;
   const Stream* stream = find_stream(handle);
-  const sim::LaunchHooks* hooks = *launcher->sim_hooks;
-  uint64_t found = hooks ? hooks->capturing_graph(streams::device_of(handle), uint64_t(handle)) : 0;
+  uint64_t found = torchs_capture_on(handle);
   const std::lock_guard lock(capture_mutex);
-  const Capture* capture = stream ? stream->open_capture() : nullptr;
+  const Capture* capture = capture_on(stream);
   if (capture) found = capture->id;
   give(status, !found ? 0 : capture && capture->has_failed ? kInvalidated : kActive);
   if (id && found) *id = found;

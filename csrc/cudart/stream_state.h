@@ -59,8 +59,6 @@ struct Stream {
   int priority;
   std::shared_ptr<Capture> capture = nullptr;
   Progress awaited = {};
-
-  Capture* open_capture() const { return capture && capture->origin ? capture.get() : nullptr; }
 };
 
 struct Event {
@@ -83,6 +81,11 @@ Stream* find_stream(void* handle);
 
 // Throws the status of a hook of torch's simulated GPU, if it has failed.
 inline void check(int status) { require(!status, Status(status)); }
+
+// The runtime's own capture that the stream, if any, is in. The caller holds `capture_mutex`.
+Capture* capture_on(const Stream* stream);
+// The id of the graph that torch's simulated GPU is capturing on the stream, or zero.
+int64_t torchs_capture_on(void* handle);
 
 // A blocking stream waits for the default stream, which in turn waits for it. Only torch's
 // simulated GPU needs to be told.

@@ -36,7 +36,7 @@ void run_and_check(Work& work, int device, void* stream, bool is_replayed) {
 
 bool add_to_capture(Stream& stream, Work& work) {
   const std::lock_guard lock(capture_mutex);
-  Capture* capture = stream.open_capture();
+  Capture* capture = capture_on(&stream);
   if (!capture) return false;
   require(!capture->has_failed, kStreamCaptureInvalidated);
   capture->graph.nodes.push_back(std::make_shared<Work>(std::move(work)));
@@ -71,11 +71,20 @@ Stream* find_stream(void* handle) {
   return own;
 }
 
+Capture* capture_on(const Stream* stream) {
+  return stream && stream->capture && stream->capture->origin ? stream->capture.get() : nullptr;
+}
+
+int64_t torchs_capture_on(void* handle) {
+  const sim::LaunchHooks* hooks = launch_hooks();
+  return hooks ? hooks->capturing_graph(streams::device_of(handle), uint64_t(handle)) : 0;
+}
+
 void order_against_default(void* handle, bool is_after_work) {
   const auto* torch = machine().torch;
   const Stream* own = torch ? find_stream(handle) : nullptr;
   if (!own || own->flags & kStreamNonBlocking) return;
-  if (launch_hooks() && launch_hooks()->capturing_graph(own->device, uint64_t(handle))) return;
+  if (torchs_capture_on(handle)) return;
   const auto stream = uint64_t(handle);
   check(
       torch->wait_for_stream(own->device, is_after_work ? 0 : stream, is_after_work ? stream : 0));
@@ -84,11 +93,10 @@ void order_against_default(void* handle, bool is_after_work) {
 void streams::require_valid(void* stream) { find_stream(stream); }
 
 bool streams::is_capturing(void* stream) {
-  const sim::LaunchHooks* hooks = launch_hooks();
-  if (hooks && hooks->capturing_graph(device_of(stream), uint64_t(stream))) return true;
+  if (torchs_capture_on(stream)) return true;
   const Stream* own = find_stream(stream);
   const std::lock_guard lock(capture_mutex);
-  return own && own->open_capture();
+  return capture_on(own);
 }
 
 int streams::device_of(void* stream) {
@@ -101,7 +109,7 @@ void streams::submit(void* stream, Work work) {
   const sim::LaunchHooks* hooks = launch_hooks();
   if (!hooks) return work.run(work.operands);
   const int device = device_of(stream);
-  if (const int64_t graph = hooks->capturing_graph(device, uint64_t(stream))) {
+  if (const int64_t graph = torchs_capture_on(stream)) {
     python::keep_in_graph(graph, [=]() mutable { run_and_check(work, device, stream, true); });
     return tell_torch(work, device, stream, hooks->capture);
   }
@@ -113,7 +121,7 @@ void streams::submit(void* stream, Work work) {
 void streams::synchronize(void* stream) {
   if (const Stream* own = find_stream(stream)) {
     const std::lock_guard lock(capture_mutex);
-    if (Capture* capture = own->open_capture()) {
+    if (Capture* capture = capture_on(own)) {
       capture->has_failed = true;
       throw Failure{kStreamCaptureUnsupported};
     }
@@ -148,7 +156,7 @@ void streams::synchronize_device() {
 bool streams::keep_for_graph(void* stream, const heap::Block& block) {
   const Stream* own = find_stream(stream);
   const std::lock_guard lock(capture_mutex);
-  Capture* capture = own ? own->open_capture() : nullptr;
+  Capture* capture = capture_on(own);
   if (capture) {
     capture->graph.memory.emplace_back(nullptr, [block](void*) {
       if (const auto now = heap::find(reinterpret_cast<void*>(block.start));
