@@ -4,6 +4,7 @@
 
 #include "cudart/calls.h"
 #include "cudart/heap.h"
+#include "cudart/kernels.h"
 #include "cudart/streams.h"
 
 namespace jitkit::cudart {
@@ -110,7 +111,11 @@ JITKIT_CALL(cudaDeviceReset) {
   if (has_loaded_on_gpu) has_lost_modules = true;
   return serve(__func__, [] {
     streams::synchronize_device();
-    heap::free_all(current_device().index);
+    const int index = current_device().index;
+    heap::free_all(index);
+    reset_variables(index);
+    const std::lock_guard lock(settings_mutex);
+    peers.erase(peers.lower_bound({index, 0}), peers.lower_bound({index + 1, 0}));
   });
 }
 

@@ -89,6 +89,7 @@ inline uint64_t with_mode(Device device) {
 Variable& add_variable(Library& library, int unit, std::string name, const char* shadow,
                        size_t size, Space space);
 char* storage_of(Variable& variable, int device);
+void reset_variables(int device);  // It is for a device whose kernels the CPU runs.
 
 // Runs a launch whose module copies its variables from a real GPU's memory, and back.
 void launch_with_variables(Kernel& kernel, const Plan& plan, Device device, Launch& launch);

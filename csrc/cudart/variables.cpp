@@ -44,6 +44,18 @@ bool holds_code_address(const Variable& variable) {
   return does;
 }
 
+// This is for storage in host memory. A variable may start as the address of another.
+void set_first_value(const Variable& variable, int device) {
+  char* storage = variable.storage.at(device);
+  std::memcpy(storage, variable.shadow, variable.size);
+  for_each_address(variable, [&](size_t at, uintptr_t word) {
+    Variable* other = variable_around(word);
+    if (!other) return;
+    const char* address = storage_of(*other, device) + (word - uintptr_t(other->shadow));
+    std::memcpy(storage + at, &address, sizeof address);
+  });
+}
+
 // Lets this thread set something up, without spoiling a capture on a real GPU.
 struct RelaxedCapture {
   RelaxedCapture() { swap(); }
@@ -164,14 +176,15 @@ char* storage_of(Variable& declared, int device) {
   if (storage) return storage;
   if (is_real) return storage = allocate_on_gpu(variable);
   storage = static_cast<char*>(heap::allocate(heap::Memory::variable, variable.size));
-  std::memcpy(storage, variable.shadow, variable.size);
-  for_each_address(variable, [&](size_t at, uintptr_t word) {
-    Variable* other = variable_around(word);
-    if (!other) return;
-    const char* address = storage_of(*other, device) + (word - uintptr_t(other->shadow));
-    std::memcpy(storage + at, &address, sizeof address);
-  });
+  set_first_value(variable, device);
   return storage;
+}
+
+void reset_variables(int device) {
+  const std::lock_guard lock(variables_mutex);
+  for (const auto& [shadow, variable] : by_shadow) {
+    if (variable->storage[device]) set_first_value(*variable, device);
+  }
 }
 
 void launch_with_variables(Kernel& kernel, const Plan& plan, Device device, Launch& launch) {

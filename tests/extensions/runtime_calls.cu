@@ -280,6 +280,17 @@ void assertion() {
   OK(cudaDeviceReset() || cudaDeviceSynchronize());
 }
 
+void reset() {
+  int value = 9;
+  count<<<1, 1>>>();
+  OK(cudaMemcpyToSymbol(tables::steps, &value, 4) || cudaDeviceEnablePeerAccess(1, 0));
+  OK(cudaDeviceReset() || cudaDeviceEnablePeerAccess(1, 0) || cudaDeviceDisablePeerAccess(1));
+  int* out = zeros(2);
+  report<<<1, 1>>>(out);
+  OK(cudaMemcpyFromSymbol(&value, tables::steps, 4));
+  CHECK(read(out) == 5 && read(out + 1) == 1 && value == 1);
+}
+
 CUresult encode(cuuint32_t box) {
   decltype(&cuTensorMapEncodeTiled) function;
   OK(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void**)&function, 12000, 0));
@@ -319,6 +330,7 @@ int main(int, char** words) {
   if (is("graphs")) graphs();
   if (is("nodes")) nodes();
   if (is("assertion")) assertion();
+  if (is("reset")) reset();
   if (is("maps")) OK(encode(4));
   if (is("bug")) bugs(words[2]);
   if (is("exit")) exit(3);

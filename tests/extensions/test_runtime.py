@@ -14,7 +14,17 @@ from jitkit.cpp_extension.runtime import attributes, variables
 from jitkit.errors import UnsupportedError
 
 HERE = Path(__file__).parent
-CORRECT = ["devices", "memory", "symbols", "launches", "graphs", "nodes", "assertion", "maps"]
+CORRECT = [
+    "devices",
+    "memory",
+    "symbols",
+    "launches",
+    "graphs",
+    "nodes",
+    "assertion",
+    "reset",
+    "maps",
+]
 BUGS = {
     "overrun": r"fill\(out, value\): \S+runtime_calls.cu:\d+: an out-of-bounds write .* of 'out' "
     r".* has 16 bytes, and it points 12 into them",
