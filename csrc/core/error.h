@@ -31,6 +31,7 @@ struct Error : std::runtime_error {
   Fault fault;
   std::string driver_error;  // Such as "CUDA_ERROR_OUT_OF_MEMORY"; empty unless a driver failed.
   int driver_code = 0;
+  bool is_assertion = false;  // Whether an assertion failed in a kernel that the CPU ran.
 };
 
 template <class... Parts>

@@ -162,10 +162,10 @@ int run_main(int (*main)(int, char**, char**), int count, char** arguments) {
   return exit_status ? exit_status : has_failed;
 }
 
-void note_failed_kernel(const KernelError& error, Status status) {
+void note_failed_kernel(const KernelError& error) {
   python::print(std::make_exception_ptr(error));
   is_sticky_unseen = true;
-  sticky_status = status;
+  sticky_status = error.is_assertion ? kAssert : kLaunchFailure;
 }
 
 void forget_failed_kernel() {

@@ -63,7 +63,7 @@ void set_program(bool is_running);
 bool is_program();
 
 // In a program, a kernel's failed assertion is printed, and fails each later call as CUDA's does.
-void note_failed_kernel(const KernelError& error, Status status);
+void note_failed_kernel(const KernelError& error);
 void forget_failed_kernel();
 
 }  // namespace jitkit::cudart

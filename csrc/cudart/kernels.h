@@ -34,7 +34,6 @@ struct Plan {
   const Variant* variant;  // It is null if the GPU would refuse the block.
   uint32_t static_shared, most_threads, launch_bounds;
   bool is_checked;
-  Status failure;  // What CUDA's status would be if the kernel failed.
   std::vector<SharedVariable> variables;
   std::vector<Variable*> declarations;  // One for each of `variables`.
   std::vector<Origin> origins;

@@ -124,7 +124,7 @@ void run(Kernel& kernel, const Plan& plan, Device device, Launch& launch) {
     if (error.fault != Fault::launch || !is_program() || machine().is_real) {
       throw KernelError(error, kernel, plan);
     }
-    note_failed_kernel(KernelError(error, kernel, plan), plan.failure);
+    note_failed_kernel(KernelError(error, kernel, plan));
   }
 }
 

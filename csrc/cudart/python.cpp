@@ -74,7 +74,6 @@ Plan& make_plan(Kernel& kernel, Device device, uint16_t mode, const Dim3* block)
     plan->most_threads = field<uint32_t>(source, "most_threads");
     plan->launch_bounds = field<uint32_t>(source, "launch_bounds");
     plan->is_checked = field<bool>(source, "is_checked");
-    plan->failure = field<bool>(source, "asserts") ? kAssert : kLaunchFailure;
     for (const size_t index : field<std::vector<size_t>>(source, "variables")) {
       Variable* variable = plan->declarations.emplace_back(kernel.library.variables.at(index));
       plan->variables.push_back({nullptr, variable->space != Space::constant});

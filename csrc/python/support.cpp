@@ -38,6 +38,8 @@ Ref exception_for(const Error& error) {
     if (!value.empty() && PyObject_SetAttrString(exception, name, decoded(value))) throw Raised();
   };
   set_field("driver_error", error.driver_error);
+  if (error.is_assertion && PyObject_SetAttrString(exception, "is_assertion", Py_True))
+    throw Raised();
   if (!fault) return exception;
   set_field("kind", fault->kind);
   set_field("place", fault->place);

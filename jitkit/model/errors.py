@@ -28,6 +28,8 @@ class LaunchError(Error):
 
     driver_error: str | None = None
     """The driver's name for the failure, such as "CUDA_ERROR_OUT_OF_MEMORY", if it reported it."""
+    is_assertion = False
+    """Whether an assertion failed in a kernel that the CPU ran."""
 
 
 class UnsupportedError(Error):
@@ -65,3 +67,5 @@ class SanitizerError(Error):
 
 class FailedAssertion(SanitizerError, LaunchError):
     """Triton's `device_assert` failed under the sanitizer. Outside it, that is a `LaunchError`."""
+
+    is_assertion = True

@@ -6,7 +6,6 @@ Under `jk.emulate`, or if there is no such IR, it runs the kernel's PTX.
 """
 
 import functools
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -238,7 +237,7 @@ class _Launcher:
             raise
         except LaunchError as error:
             # A card's is a RuntimeError, and tests of a failed assertion look for its words.
-            if re.search(r": assertion (`.*` )?failed", str(error)):
+            if error.is_assertion:
                 error.args = (f"device-side assert triggered in {error}",)
             raise errors.as_both(error, RuntimeError()) from None
         except UnsupportedError:

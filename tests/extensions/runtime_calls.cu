@@ -26,6 +26,7 @@ struct Rows {
 __global__ void __launch_bounds__(64) fill(int* out, int value) { out[threadIdx.x] = value; }
 __global__ void add(Rows to, int value) {
   assert(value >= 0);
+  if (to.at < 0) __trap();
   to.rows[1][to.at] += value;
 }
 __device__ int calls() {
@@ -278,6 +279,9 @@ void assertion() {
   CHECK(cudaDeviceSynchronize() == cudaErrorAssert);
   CHECK(cudaGetLastError() == cudaErrorAssert && cudaGetLastError() == cudaErrorAssert);
   OK(cudaDeviceReset() || cudaDeviceSynchronize());
+  add<<<1, 1>>>({-1}, 1);
+  CHECK(cudaDeviceSynchronize() == cudaErrorLaunchFailure);
+  OK(cudaDeviceReset());
 }
 
 void reset() {

@@ -60,9 +60,9 @@ void run_blocks(const CpuLaunch* launch, void* workspace, uint64_t first, uint64
     Checker checker(run, checked, workspace);
     run.entry->load()(&checker, workspace, first, last);
     checker.report_reaches();
-    has_stopped_it = !checker.failure.empty();
+    has_stopped_it = checker.failure.has_value();
     if (has_stopped_it && checker.deadlocked) checker.report_deadlock();
-    if (has_stopped_it) fail(Fault::launch, checker.failure);
+    if (has_stopped_it) throw *checker.failure;
     if (!run.stopped) checker.finish_block();
   } catch (...) {
     if (has_stopped_it || !run.stopped.exchange(1)) checked.failure = std::current_exception();

@@ -30,6 +30,7 @@ extern "C" {
 
 // Fails the launch with a printf-style message and sets `stop`. The caller then returns.
 void jitkit_fail(const jitkit::CpuLaunch* launch, const char* format, ...);
+void jitkit_fail_assertion(const jitkit::CpuLaunch* launch, const char* format, ...);
 
 // CUDA's vprintf: `arguments` holds the values in order, each at its natural alignment.
 int32_t jitkit_vprintf(const char* format, const void* arguments);

@@ -140,7 +140,7 @@ class CpuFunction final : public Function {
     } else {
       spread(run, blocks, launch.most_threads);
     }
-    if (stop) throw Error(Fault::launch, run.failure.empty() ? "it was interrupted." : run.failure);
+    if (stop) throw run.failure.value_or(Error(Fault::launch, "it was interrupted."));
   }
 
   CpuEntry entry() const { return supervisor_ ? supervisor_ : tiers_.entry.load(); }
@@ -173,7 +173,7 @@ class CpuFunction final : public Function {
       entry()(&own, memory, block, block + 1);
     });
     if (!has_run) run.fail("out of memory for the blocks of a cluster.");
-    if (!own.failure.empty()) run.failure = std::move(own.failure);
+    if (own.failure) run.failure = std::move(own.failure);
   }
 
   void run_filtered(Run& run, void* memory, uint64_t first, uint64_t last) const {
@@ -323,8 +323,8 @@ std::shared_ptr<Function> load(Code code, Needs needs, PtxNeeds ptx_needs, CpuEn
 
 void interrupt() { interruptible_stop = 1; }
 
-void Run::fail(std::string message) {
-  if (!stopped.exchange(1)) failure = std::move(message);
+void Run::fail(const std::string& message, bool is_assertion) {
+  if (!stopped.exchange(1)) failure.emplace(Fault::launch, message).is_assertion = is_assertion;
 }
 
 }  // namespace jitkit::cpu

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "core/error.h"
 #include "drivers/cpu/abi.h"
 #include "drivers/cpu/promotion.h"
 #include "drivers/driver.h"
@@ -38,12 +39,12 @@ struct Run : CpuLaunch {
   Run(const CpuLaunch& launch, std::atomic<int32_t>& stopped)
       : CpuLaunch(launch), stopped(stopped) {}
 
-  void fail(std::string message);  // Only the first failure is kept.
+  void fail(const std::string& message, bool is_assertion = false);  // Only the first is kept.
 
   std::atomic<int32_t>& stopped;
   const std::atomic<CpuEntry>* entry = nullptr;  // The kernel's own.
   BlockFilter* filter = nullptr;
-  std::string failure;
+  std::optional<Error> failure;
   mutable std::atomic<bool> deadlocked{false};  // set by the scheduler, before the kernel fails
 };
 

@@ -33,15 +33,28 @@ void print_value(std::string conversion, const char*& cursor) {
   }
 }
 
+void fail_launch(const jitkit::CpuLaunch* launch, const char* format, va_list values,
+                 bool is_assertion) {
+  char message[2048];
+  std::vsnprintf(message, sizeof message, format, values);
+  static_cast<jitkit::cpu::Run*>(const_cast<jitkit::CpuLaunch*>(launch))
+      ->fail(message, is_assertion);
+}
+
 }  // namespace
 
 void jitkit_fail(const jitkit::CpuLaunch* launch, const char* format, ...) {
-  char message[2048];
   va_list values;
   va_start(values, format);
-  std::vsnprintf(message, sizeof message, format, values);
+  fail_launch(launch, format, values, false);
   va_end(values);
-  static_cast<jitkit::cpu::Run*>(const_cast<jitkit::CpuLaunch*>(launch))->fail(message);
+}
+
+void jitkit_fail_assertion(const jitkit::CpuLaunch* launch, const char* format, ...) {
+  va_list values;
+  va_start(values, format);
+  fail_launch(launch, format, values, true);
+  va_end(values);
 }
 
 int32_t jitkit_vprintf(const char* format, const void* arguments) {
@@ -72,6 +85,7 @@ uint64_t jitkit_nanoseconds() {
 std::map<std::string, uintptr_t> jitkit::cpu::helpers() {
   return {
       {"jitkit_fail", uintptr_t(jitkit_fail)},
+      {"jitkit_fail_assertion", uintptr_t(jitkit_fail_assertion)},
       {"jitkit_vprintf", uintptr_t(jitkit_vprintf)},
       {"jitkit_nanoseconds", uintptr_t(jitkit_nanoseconds)},
       {"jitkit_spin", uintptr_t(jitkit_spin)},

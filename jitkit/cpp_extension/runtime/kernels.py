@@ -48,7 +48,6 @@ class HostPlan:
     most_threads: int
     launch_bounds: int
     is_checked: bool = False
-    asserts: bool = False
     variables: Sequence[int] = ()
     """The library's index of each variable that the variant's constants stand for."""
     explain: Callable[[BaseException], None] | None = None
@@ -94,7 +93,6 @@ class HostKernel:
                 most_threads,
                 artifact.needs.max_threads,
                 call.mode.checked,
-                "__assertfail" in ptx,
                 [self._find_variable(symbol) for symbol in artifact.constants],
                 lambda error: self._explain(error, plan),
             )

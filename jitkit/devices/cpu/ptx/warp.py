@@ -194,7 +194,7 @@ class Warp:
         index = fn.binary("udiv", row, divisor)
         return fn.binary("urem", index, modulus) if modulus else index
 
-    def fail(self, place: str, message: str, *values: Value) -> None:
+    def fail(self, place: str, message: str, *values: Value, is_assertion: bool = False) -> None:
         """Makes the launch fail, naming the first active lane's thread.
 
         `message` is a printf format.
@@ -206,6 +206,7 @@ class Warp:
             arguments += [*self.context.block, *(self.thread_index(axis, lane) for axis in AXES)]
             message += " in block (%u, %u, %u), thread (%u, %u, %u)"
         arguments[:0] = [self.context.launch, fn.module.string(f"%s: {message}.")]
-        fn.module.globals.setdefault("@jitkit_fail", "declare void @jitkit_fail(ptr, ptr, ...)")
-        fn.do(f"call void (ptr, ptr, ...) @jitkit_fail({', '.join(map(str, arguments))}) cold")
+        helper = "@jitkit_fail_assertion" if is_assertion else "@jitkit_fail"
+        fn.module.globals.setdefault(helper, f"declare void {helper}(ptr, ptr, ...)")
+        fn.do(f"call void (ptr, ptr, ...) {helper}({', '.join(map(str, arguments))}) cold")
         leave(fn)

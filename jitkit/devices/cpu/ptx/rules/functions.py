@@ -110,7 +110,8 @@ def _in_each_lane(op: Op, result: Type, name: str, types: Sequence[Type]) -> lis
 
 def _assertion_failed(op: Op) -> Result:
     text = lanes.extract(op.fn, _long_argument(op, 0), lanes.first_lane(op.fn, op.warp.mask))
-    op.warp.fail(op.instruction.place, "assertion `%s` failed", lanes.pointer(op.fn, text))
+    message = "assertion `%s` failed"
+    op.warp.fail(op.instruction.place, message, lanes.pointer(op.fn, text), is_assertion=True)
     return None
 
 

@@ -59,11 +59,12 @@ def _assert(cx: Lowering, op: mlir.Op) -> None:
     text = f"{cx.module.source_line(op)}: assertion failed: {op.text('message')}"
     format = f.module.string("%s (in program (%u, %u, %u))")
     arguments = ", ".join(map(str, [cx.launch, format, f.module.string(text), *cx.program_ids]))
-    f.module.globals["@jitkit_fail"] = "declare void @jitkit_fail(ptr, ptr, ...)"
+    helper = "@jitkit_fail_assertion"
+    f.module.globals[helper] = f"declare void {helper}(ptr, ptr, ...)"
 
     def require(holds: Value) -> None:
         with f.when(f.compare("ne", lane_set(f, holds), -1)):
-            f.do(f"call void (ptr, ptr, ...) @jitkit_fail({arguments})")
+            f.do(f"call void (ptr, ptr, ...) {helper}({arguments})")
             cx.leave()
 
     tile, shape = cx[condition], condition.type.shape
