@@ -93,12 +93,6 @@ void jitkit_count_copy(uint64_t* words, uint32_t read_site, uint32_t write_site,
   tally->sites[site].sums[SiteTotals::kRequests] += 1;
   BulkCopy once = *copy;  // A multicast reads its source only once.
   once.is_multicast = false;
-  const char *start = nullptr, *end = nullptr;
-  async::each_piece(once, [&](const char* target, const char* source, size_t bytes) {
-    const char* const global = reads ? source : target;
-    if (!global) return;
-    if (global != end) tally->touch(site, uintptr_t(start), end - start), start = global;
-    end = global + bytes;
-  });
-  tally->touch(site, uintptr_t(start), end - start);
+  async::each_global_span(once,
+                          [&](uintptr_t start, size_t bytes) { tally->touch(site, start, bytes); });
 }

@@ -167,7 +167,6 @@ void Tally::access(uint32_t number, uint32_t lanes, uint32_t groups, const int64
 }
 
 void Tally::touch(uint32_t site, uintptr_t start, size_t bytes) {
-  if (!bytes) return;
   const uint64_t first = start >> kSectorBits, last = (start + bytes - 1) >> kSectorBits;
   SiteTotals& totals = sites[site];
   totals.sums[SiteTotals::kBytes] += bytes;

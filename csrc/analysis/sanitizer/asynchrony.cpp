@@ -4,31 +4,6 @@
 #include "drivers/cpu/async/wgmma.h"
 
 namespace jitkit::sanitizer {
-namespace {
-
-constexpr uint32_t kMbarrierBytes = 8;
-
-// Joins adjacent pieces into spans, and passes each span to `check(start, bytes)`.
-template <class Check>
-class Spans {
- public:
-  explicit Spans(Check check) : check_(check) {}
-
-  void add(uintptr_t start, size_t bytes) {
-    if (start != end_) finish(), start_ = start;
-    end_ = start + bytes;
-  }
-  void finish() {
-    if (start_ != end_) check_(start_, end_ - start_);
-    start_ = end_;
-  }
-
- private:
-  Check check_;
-  uintptr_t start_ = 0, end_ = 0;
-};
-
-}  // namespace
 
 void Checker::record_event(WarpOp op, Event event, uint32_t operand) {
   op = in_cluster(op);
@@ -273,7 +248,7 @@ void Checker::start_bulk_copy(WarpOp op, const BulkCopy& copy) {
   if (async::fault_of(copy)) return;  // The copy itself then fails, with the reason.
 
   const AsyncAccess written{access, is_store ? groups.bulk_step(access.thread(), true) : Step{}};
-  Spans in_global([&](uintptr_t start, size_t size) {
+  async::each_global_span(copy, [&](uintptr_t start, size_t size) {
     Region* region = global_end(copy, is_store ? target : source, start, size);
     region = check_span(access, region, start, size, is_store);
     sim::Reaches& reaches = region->reaches;
@@ -289,12 +264,6 @@ void Checker::start_bulk_copy(WarpOp op, const BulkCopy& copy) {
       report_in_global(*hazard, region);
     }
   });
-  if (is_store || copy.source_space == CopySpace::global) {
-    async::each_piece(copy, [&](char* to, const char* from, size_t size) {
-      if (from) in_global.add(uintptr_t(is_store ? to : from), size);
-    });
-    in_global.finish();
-  }
 
   if (is_store) {
     const AsyncAccess read{access, groups.bulk_step(access.thread(), false)};

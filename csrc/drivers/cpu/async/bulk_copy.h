@@ -81,6 +81,24 @@ void each_piece(const BulkCopy& copy, Visit visit) {
   }
 }
 
+// Calls `visit(start, bytes)` for the pieces in global memory, with adjacent ones joined.
+template <class Visit>
+void each_global_span(const BulkCopy& copy, Visit visit) {
+  const bool is_store = copy.target_space == CopySpace::global;
+  if (!is_store && copy.source_space != CopySpace::global) return;
+  uintptr_t start = 0, end = 0;
+  each_piece(copy, [&](const char* target, const char* source, size_t bytes) {
+    if (!source) return;
+    const auto piece = uintptr_t(is_store ? target : source);
+    if (piece != end) {
+      if (start != end) visit(start, end - start);
+      start = piece;
+    }
+    end = piece + bytes;
+  });
+  if (start != end) visit(start, end - start);
+}
+
 // Calls `visit(mbarrier, bytes)` for each mbarrier that counts the copy's bytes.
 template <class Visit>
 void each_signal(const BulkCopy& copy, Visit visit) {
