@@ -94,7 +94,7 @@ c10::Storage Aliases::to_sim(const c10::Storage& storage) {
 }
 
 at::Tensor Aliases::to_host(const at::Tensor& tensor) {
-  if (tensor.device().type() != device_type) {
+  if (!is_on_device(tensor)) {
     if (tensor.has_storage()) host_arguments_.push_back(tensor.storage());
     return tensor;
   }

@@ -15,8 +15,7 @@ auto& strict_operators = *new std::unordered_set<std::string>;
 
 void check_memory(const c10::OperatorHandle& op, const c10::Argument& parameter,
                   const at::Tensor& tensor) {
-  if (tensor.layout() != at::kStrided || tensor.is_nested() || tensor._is_zerotensor()) return;
-  if (!tensor.numel()) return;
+  if (!is_dense(tensor) || !tensor.numel()) return;
   const size_t needed = at::detail::computeStorageNbytes(
       tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
   const c10::Storage& storage = tensor.storage();
@@ -55,7 +54,7 @@ bool may_differ(const c10::OperatorHandle& op, const c10::Argument& parameter,
   if (name.starts_with("aten::_use_") && role != "log_probs") return true;  // ctc_loss asks these.
   if (name == "aten::bernoulli_" && role == "p") return true;
   if (name == "aten::_nested_from_padded" && role != "padded") return tensor.is_cpu();
-  if (tensor.dim() || (parameter.alias_info() && parameter.alias_info()->isWrite())) return false;
+  if (tensor.dim() || is_written(parameter)) return false;
   if (name == "aten::fill_" || name == "aten::_index_put_impl_") return true;
   if (!tensor.is_cpu()) return false;
   return tensor.unsafeGetTensorImpl()->is_wrapped_number() || parameter.kwarg_only() ||
@@ -74,7 +73,7 @@ c10::Device choose_device(const c10::OperatorHandle& op, c10::ArrayRef<c10::IVal
   std::optional<c10::Device> found;
   for (const c10::IValue& value : arguments) {
     for_each_tensor(value, [&](const at::Tensor& tensor) {
-      if (!found && tensor.device().type() == device_type) found = tensor.device();
+      if (!found && is_on_device(tensor)) found = tensor.device();
     });
   }
   return found.value_or(device_type);
@@ -96,7 +95,7 @@ c10::Device check_arguments(const c10::OperatorHandle& op, c10::ArrayRef<c10::IV
   for (size_t i = 0; i < arguments.size(); ++i) {
     const c10::Argument& parameter = op.schema().arguments()[i];
     for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
-      if (tensor.device().type() == device_type) check_memory(op, parameter, tensor);
+      if (is_on_device(tensor)) check_memory(op, parameter, tensor);
       if (!i && is_cuda() && at::isIntegralType(tensor.scalar_type(), true)) {
         check_integers(op, tensor);
       }

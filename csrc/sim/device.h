@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Generator.h>
+#include <ATen/core/TensorBase.h>
 #include <c10/core/Storage.h>
 
 #include "sim/runtime_hooks.h"
@@ -15,6 +16,9 @@ namespace jitkit::sim {
 inline c10::DeviceType device_type = c10::DeviceType::PrivateUse1;
 
 inline bool is_cuda() { return device_type == c10::DeviceType::CUDA; }
+inline bool is_on_device(const at::TensorBase& tensor) {
+  return tensor.device().type() == device_type;
+}
 inline c10::DispatchKey dense_key() {
   return is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::PrivateUse1;
 }

@@ -11,7 +11,7 @@
 namespace jitkit::sim {
 namespace {
 
-using c10::Device, c10::DeviceIndex, c10::Stream;
+using c10::Device, c10::DeviceIndex, c10::Stream, streams::event_at;
 
 thread_local DeviceIndex current_index = 0;
 
@@ -63,7 +63,6 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return bool(streams::capture_of(streams::queue_of(stream)));
   }
 
-  static streams::Event& event_at(void* event) { return *static_cast<streams::Event*>(event); }
   void record(void** event, const Stream& stream, DeviceIndex index,
               c10::EventFlag) const override {
     TORCH_CHECK(!is_cuda() || index < 0 || index == stream.device_index(), "Event device index ",

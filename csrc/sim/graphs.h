@@ -40,10 +40,6 @@ struct Graph : streams::Capture {
 
 void register_graphs();
 
-inline bool is_dense(const at::Tensor& tensor) {
-  return tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor._is_zerotensor();
-}
-
 // Holds the block at this address if it is a graph's own, and else checks it before each replay.
 void keep_memory(streams::Capture& capture, uintptr_t address, std::string_view actor,
                  std::string_view role);

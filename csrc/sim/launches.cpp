@@ -17,19 +17,15 @@ const char* lasting(const char* name) {
   return names.emplace(name).first->c_str();
 }
 
-streams::Queue& queue_for(int device, uint64_t handle) {
-  return streams::queue_of(streams::from_handle(device, handle));
-}
-
 uint64_t current_stream(int device) { return streams::current(device).stream.id(); }
 
 int64_t capturing_graph(int device, uint64_t stream) {
-  const auto capture = stream ? streams::capture_of(queue_for(device, stream)) : nullptr;
+  const auto capture = stream ? streams::capture_of(streams::queue_of(device, stream)) : nullptr;
   return capture ? static_cast<graphs::Graph&>(*capture).id : 0;
 }
 
 void capture(const LaunchedKernel& kernel) {
-  streams::Queue& queue = queue_for(kernel.device, kernel.stream);
+  streams::Queue& queue = streams::queue_of(kernel.device, kernel.stream);
   const std::shared_ptr<streams::Capture> graph = streams::capture_of(queue);
   if (!graph) return;  // Another thread has just ended the capture.
   for (const LaunchedTensor& tensor : c10::ArrayRef(kernel.tensors, kernel.count)) {
@@ -56,9 +52,10 @@ const char* check(const LaunchedKernel& kernel, bool is_replayed) {
     add(tensor.reaches->atomic, Action::atomic);
   }
   thread_local std::string race;
-  race = ordering::note(is_replayed ? graphs::paused_turn()
-                                    : ordering::Turn{&queue_for(kernel.device, kernel.stream)},
-                        accesses);
+  race =
+      ordering::note(is_replayed ? graphs::paused_turn()
+                                 : ordering::Turn{&streams::queue_of(kernel.device, kernel.stream)},
+                     accesses);
   return race.empty() ? nullptr : race.c_str();
 }
 

@@ -34,6 +34,14 @@ void set_strict_operators(const std::vector<std::string>& names);
 // Returns the device for the results. Throws for freed memory, and for devices that CUDA rejects.
 c10::Device check_arguments(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
+inline bool is_dense(const at::Tensor& tensor) {
+  return tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor._is_zerotensor();
+}
+
+inline bool is_written(const c10::Argument& parameter) {
+  return parameter.alias_info() && parameter.alias_info()->isWrite();
+}
+
 // These two reach each tensor of an operator's argument or result, which may be a list.
 template <class Visit>
 void for_each_tensor(const c10::IValue& value, Visit visit) {

@@ -7,11 +7,7 @@
 namespace jitkit::sim::runtime {
 namespace {
 
-streams::Queue& queue_for(int device, uint64_t handle) {
-  return streams::queue_of(streams::from_handle(device, handle));
-}
-
-streams::Event& event_at(void* event) { return *static_cast<streams::Event*>(event); }
+using streams::event_at, streams::queue_of;
 
 template <class Action>
 int status_of(Action action) {
@@ -47,22 +43,22 @@ constexpr RuntimeHooks kRuntimeHooks{
     .wait_for_stream =
         [](int device, uint64_t stream, uint64_t other) {
           return status_of(
-              [&] { streams::wait(queue_for(device, stream), queue_for(device, other)); });
+              [&] { streams::wait(queue_of(device, stream), queue_of(device, other)); });
         },
     .synchronize_stream =
         [](int device, uint64_t stream) {
-          return status_of([&] { streams::synchronize(queue_for(device, stream), "The call"); });
+          return status_of([&] { streams::synchronize(queue_of(device, stream), "The call"); });
         },
     .synchronize_device = [] { return status_of([] { streams::synchronize_device(-1); }); },
     .record_event = [](int device, uint64_t stream) -> void* {
       auto* event = new streams::Event;
-      streams::record(*event, queue_for(device, stream));
+      streams::record(*event, queue_of(device, stream));
       return event;
     },
     .destroy_event = [](void* event) { delete &event_at(event); },
     .wait_for_event =
         [](int device, uint64_t stream, void* event) {
-          return status_of([&] { streams::wait(queue_for(device, stream), event_at(event)); });
+          return status_of([&] { streams::wait(queue_of(device, stream), event_at(event)); });
         },
     .synchronize_event =
         [](void* event) { return status_of([&] { streams::synchronize(event_at(event)); }); },

@@ -102,8 +102,10 @@ std::string name_of(const Queue& queue) {
   return c10::str(name.str(), " of ", queue.stream.device());
 }
 
-Queue& queue_of(c10::Stream given) {
-  const c10::Stream stream = from_handle(given.device_index(), given.id());
+Queue& queue_of(c10::Stream stream) { return queue_of(stream.device_index(), stream.id()); }
+
+Queue& queue_of(c10::DeviceIndex device, uint64_t handle) {
+  const c10::Stream stream = from_handle(device, handle);
   const std::lock_guard lock(mutex());
   const std::pair key(stream.device_index(), stream.id());
   return queues.try_emplace(key, Queue{stream, queues.size(), {}, {}}).first->second;
@@ -111,7 +113,7 @@ Queue& queue_of(c10::Stream given) {
 
 Queue& current(c10::DeviceIndex device) {
   Queue*& queue = current_queues[resolve_index(device)];
-  return *(queue ? queue : queue = &queue_of(from_handle(device, 0)));
+  return *(queue ? queue : queue = &queue_of(device, 0));
 }
 
 void make_current(c10::Stream stream) {

@@ -50,6 +50,8 @@ struct Event {
   bool was_captured = false;
 };
 
+inline Event& event_at(void* handle) { return *static_cast<Event*>(handle); }
+
 // Guards every queue and capture, and the blocks of ordering.h. No Python runs while it is held.
 std::mutex& mutex();
 
@@ -63,6 +65,7 @@ int priority_of(c10::StreamId id);
 std::string name_of(const Queue& queue);
 
 Queue& queue_of(c10::Stream stream);
+Queue& queue_of(c10::DeviceIndex device, uint64_t handle);
 Queue& current(c10::DeviceIndex device);
 void make_current(c10::Stream stream);
 

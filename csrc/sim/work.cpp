@@ -47,8 +47,6 @@ Habit habit_of(const c10::OperatorHandle& op) {
   return found == kHabits.end() ? Habit::plain : found->second;
 }
 
-bool is_on_device(const at::Tensor& tensor) { return tensor.device().type() == device_type; }
-
 // CUDA turns a mask into indices with nonzero, and copies indices and values from the host.
 bool indexing_waits(const c10::OperatorHandle& op, Arguments arguments) {
   int indices = 0, masks = 0, on_host = 0;
@@ -97,7 +95,7 @@ c10::DeviceIndex device_of(Arguments arguments) {
 void add_accesses(Accesses& accesses, int device, const c10::OperatorHandle& op,
                   const c10::IValue& value, const char* role, Action action, bool is_partial) {
   for_each_tensor(value, [&](const at::Tensor& tensor) {
-    if (!is_on_device(tensor) || !graphs::is_dense(tensor) || !tensor.numel()) return;
+    if (!is_on_device(tensor) || !is_dense(tensor) || !tensor.numel()) return;
     if (device >= 0 && tensor.device().index() != device) return;
     const int64_t item = tensor.itemsize();
     const uintptr_t address = uintptr_t(tensor.storage().data()) + tensor.storage_offset() * item;
@@ -112,10 +110,6 @@ void check(const ordering::Turn& turn, const c10::OperatorHandle& op, const Acce
   if (accesses.empty()) return;
   const std::string race = ordering::note(turn, accesses);
   if (!race.empty()) report(Report::stream_race, c10::str(op.operator_name().name, ": ", race));
-}
-
-bool is_written(const c10::Argument& parameter) {
-  return parameter.alias_info() && parameter.alias_info()->isWrite();
 }
 
 }  // namespace
