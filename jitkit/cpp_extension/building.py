@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jitkit import devices, modes
 from jitkit.cpp_extension.flags import File
-from jitkit.cpp_extension.host import linking, stubs
+from jitkit.cpp_extension.host import linking
 from jitkit.cpp_extension.host.objects import Compilation, Object
 from jitkit.errors import CompileError, Error
 from jitkit.jit.cache.entries import Entry
@@ -39,10 +39,7 @@ def build(
 
 def _checked(file: File, built: Object) -> list[Dependency]:
     """Parses the file's kernels, so that their errors come now. Returns what both halves read."""
-    read = {
-        *map(Path, built.headers),
-        *_check(file.device_half(), stubs.instantiations(built.binary)),
-    }
+    read = {*map(Path, built.headers), *_check(file.device_half(), built.kernels)}
     roots = file.source.folder, *file.flags.include_dirs
     texts = {path: path.read_text(errors="replace") for path in read}
     found = includes.dependencies(map(str, read), file.source.text, texts, roots)

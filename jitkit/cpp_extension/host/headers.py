@@ -53,12 +53,19 @@ class Prepared:
     flags: Sequence[str]
     """Those that the header was compiled with, which every file that uses it needs too."""
 
-    def search_path(self, *, lean: bool = True) -> list[str]:
+    def include_dirs(self, *, lean: bool = True) -> list[Path]:
         found = [INCLUDE, *[LEAN] * (lean and self.with_torch), self.folder / "shadows"]
         if self.with_torch:
             found += [torch_include(), torch_include() / "torch/csrc/api/include"]
             found.append(Path(sysconfig.get_path("include")))
-        return [f"-isystem{folder}" for folder in (*found, *toolkit.find().include_dirs)]
+        return [*found, *toolkit.find().include_dirs]
+
+    def search_path(self, *, lean: bool = True) -> list[str]:
+        return [f"-isystem{folder}" for folder in self.include_dirs(lean=lean)]
+
+    def has(self, file: str) -> bool:
+        """Whether the header is one of jitkit's, torch's, Python's or CUDA's."""
+        return file.startswith(tuple(map(str, (self.folder, *self.include_dirs()))))
 
     @property
     def header(self) -> Path:

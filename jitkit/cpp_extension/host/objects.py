@@ -13,6 +13,7 @@ from jitkit.cpp_extension.host import (
     headers,
     line_numbers,
     requirements,
+    stubs,
 )
 from jitkit.cpp_extension.host.headers import Prepared
 from jitkit.cpp_extension.host.requirements import Requirements
@@ -34,6 +35,8 @@ _WHOLE_TORCH = "#include <torch/extension.h>\n"
 @dataclass(frozen=True)
 class Object:
     binary: bytes
+    kernels: list[str]
+    """The instantiations that the compiler has made, such as `k<float>(float*, int)`."""
     lines: list[int]
     """What `line_numbers.filled_in` needs."""
     headers: list[str]
@@ -70,7 +73,8 @@ class Compilation:
             edits, lines = moved or ([], [])
             binary, messages = self._compile(half.edited(edits), half)
             if binary:
-                return Object(binary, lines, self._headers(half), self._prepared)
+                kernels = stubs.instantiations(binary)
+                return Object(binary, kernels, lines, self._headers(half), self._prepared)
             if not (more := failures.what_more(messages, half, needs, whole_torch)):
                 raise self._error(messages)
             needs, half = more, self._host_half(more)
@@ -91,17 +95,13 @@ class Compilation:
             return file.startswith("<")
         if self._with_torch and file.startswith(str(headers.torch_include())):
             return not (file.endswith(".cuh") or "/cuda/" in file)
-        return self._is_prepared(file) or "/include/c++/" in file or file.startswith(_SYSTEM)
-
-    def _is_prepared(self, file: str) -> bool:
-        folders = (flag.removeprefix("-isystem") for flag in self._prepared.search_path())
-        return file.startswith((*folders, str(self._prepared.folder)))
+        return self._prepared.has(file) or "/include/c++/" in file or file.startswith(_SYSTEM)
 
     def _headers(self, tokens: Tokens) -> list[str]:
         files = (file for file in tokens.files if file.startswith("/") and file != self._file.label)
         # With -g, the compiler also names its working folder, which ends in a slash.
         read = (file for file in files if not file.endswith("/") and "/fd/" not in file)
-        return [file for file in read if not self._is_prepared(file)]
+        return [file for file in read if not self._prepared.has(file)]
 
     def _preprocess(self, needs: Requirements) -> str:
         file, flags, prepared = self._file, self._file.flags, self._prepared
