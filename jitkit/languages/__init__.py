@@ -8,7 +8,7 @@ import importlib
 import json
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from jitkit.errors import ArgumentError
 from jitkit.languages.sources import Source
@@ -64,12 +64,6 @@ class Language(Protocol):
     function: Callable[..., Any]
     signature: Signature
 
-    @classmethod
-    def from_function(cls, function: Any, options: dict[str, Any]) -> Self: ...
-
-    @classmethod
-    def from_source(cls, source: Source, name: str, options: dict[str, Any]) -> Self: ...
-
     def check_options(self, names: Collection[str]) -> None:
         """Raises unless each name is a compiler option that a launch may set."""
 
@@ -80,12 +74,20 @@ class Language(Protocol):
         """`captures` is a new object whenever a value that it guards has changed."""
 
 
-def language_class(name: str) -> type[Language]:
+class LanguageClass(Protocol):
+    """The two ways in which a user defines a kernel."""
+
+    def from_function(self, function: Any, options: dict[str, Any]) -> Language: ...
+
+    def from_source(self, source: Source, name: str, options: dict[str, Any]) -> Language: ...
+
+
+def language_class(name: str) -> LanguageClass:
     if name not in ("cuda", "triton", "gluon"):
         raise ArgumentError(f"lang={name!r} is not a language. Use 'cuda', 'triton' or 'gluon'.")
     package = "triton" if name == "gluon" else name  # Gluon is a dialect of Triton.
     module = importlib.import_module(f"jitkit.languages.{package}.definition")
-    definition: type[Language] = module.GluonDefinition if name == "gluon" else module.Definition
+    definition: LanguageClass = module.GluonDefinition if name == "gluon" else module.Definition
     return definition
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NoReturn
 
 from jitkit.cpp_extension.runtime import variables
 from jitkit.errors import ArgumentError, UnsupportedError
@@ -30,14 +29,6 @@ class HostLanguage:
             )
         self._language, self._layout, self.function = language, layout, language.function
         self.signature = Signature(name, (Parameter("args"),), 0, True, launch_sets_block=True)
-
-    @classmethod
-    def from_function(cls, *_: Any) -> NoReturn:
-        raise TypeError("only a library's registration makes such a kernel")
-
-    @classmethod
-    def from_source(cls, *arguments: Any) -> NoReturn:
-        cls.from_function(*arguments)
 
     def runs_gpu_build(self, target: Target) -> bool:
         return self._language.runs_gpu_build(target)
