@@ -45,14 +45,16 @@ def load(
     """
     arguments, origin = dict(locals()), _caller()
     paths = [Path(each) for each in _listed(sources)]
-    has_cuda = any(path.suffix in CUDA_SUFFIXES for path in paths)
-    with torch_builder.standing_by("load", arguments, has_cuda) as outcome:
+
+    def build() -> Any:
         if is_standalone or with_sycl or any(path.suffix == ".sycl" for path in paths):
             raise UnsupportedError("jitkit builds neither executables nor SYCL.")
         read = [Source.read(path, origin) for path in paths]
         files = [(each, str(each.path)) for each in read]
-        outcome.append(loading.load(_project(files, arguments), is_python_module))
-    return outcome[0]
+        return loading.load(_project(files, arguments), is_python_module)
+
+    has_cuda = any(path.suffix in CUDA_SUFFIXES for path in paths)
+    return torch_builder.build_or_hand_back(build, "load", arguments, has_cuda)
 
 
 def load_inline(
@@ -84,18 +86,20 @@ def load_inline(
         # Any of the strings may have been read from a file with a byte-order mark.
         return Source.read("\n".join((*included, *(t.lstrip("\ufeff") for t in texts), "")), origin)
 
-    with torch_builder.standing_by("load_inline", arguments, bool(cuda_sources)) as outcome:
+    def build() -> Any:
         if sycl_sources or with_sycl:
             raise UnsupportedError("jitkit does not build SYCL.")
         module = _module(functions, with_pytorch_error_handling)
         files = [(joined(_CPP_HEADERS, [*_texts(cpp_sources), *module]), "main.cpp")]
         if cuda_sources:
             files.append((joined(_CUDA_HEADERS, _texts(cuda_sources)), "cuda.cu"))
+        folders = _listed(extra_include_paths)
         if build_directory:  # torch writes the strings there, so they find the headers beside them.
-            folders = [build_directory, *_listed(extra_include_paths)]
-            arguments = arguments | {"extra_include_paths": folders}
-        outcome.append(loading.load(_project(files, arguments), is_python_module))
-    return outcome[0]
+            folders.insert(0, build_directory)
+        project = _project(files, arguments | {"extra_include_paths": folders})
+        return loading.load(project, is_python_module)
+
+    return torch_builder.build_or_hand_back(build, "load_inline", arguments, bool(cuda_sources))
 
 
 def replace_torchs() -> None:

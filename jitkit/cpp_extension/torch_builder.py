@@ -3,8 +3,7 @@
 import importlib
 import inspect
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -40,26 +39,26 @@ def _forward(*args: Any, _jitkit_function: Any, **keywords: Any) -> Any:
     return _jitkit_function(*args, **keywords)
 
 
-@contextmanager
-def standing_by(function: str, arguments: Mapping[str, Any], has_cuda: bool) -> Iterator[list[Any]]:
-    """Yields a list for the block's result. If the block cannot build, torch's result goes there.
+def build_or_hand_back(
+    build: Callable[[], Any], function: str, arguments: Mapping[str, Any], has_cuda: bool
+) -> Any:
+    """Returns the result of `build`, or if that fails, of torch's own `function` where it can help.
 
     An error in the user's code cannot be told for certain from a fault of the cut, so on a real GPU
     nvcc has the last word on both.
     """
-    outcome: list[Any] = []
     try:
-        yield outcome
+        return build()
     except (CompileError, UnsupportedError) as error:
         is_unsupported = isinstance(error, UnsupportedError)
         title = f"building extension {arguments['name']!r}"
         if modes.is_frozen() or not (_has_gpu_and_toolkit() if has_cuda else is_unsupported):
             failure = CannotBuild if is_unsupported else BuildFailed
             raise failure(f"Error {title}: {error}") from None
-        warnings.warn(f"jitkit: torch is {title}, since {error}", RuntimeWarning, stacklevel=4)
+        warnings.warn(f"jitkit: torch is {title}, since {error}", RuntimeWarning, stacklevel=3)
         original = _originals.get(function) or getattr(importlib.import_module(_MODULE), function)
         known = inspect.signature(original).parameters
-        outcome.append(original(**{k: v for k, v in arguments.items() if k in known}))
+        return original(**{k: v for k, v in arguments.items() if k in known})
 
 
 def _has_gpu_and_toolkit() -> bool:
