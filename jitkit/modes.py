@@ -20,7 +20,8 @@ _switches: dict[object, dict[str, Any]] = {}
 """The fields that each open context sets, oldest first."""
 _switching = ProcessLock()
 
-_open_contexts: set[object] = set()
+_freezes: set[object] = set()
+"""A token for each open `frozen` context."""
 _is_trying = ContextVar("is_trying", default=False)
 _wants_full_builds = ContextVar("wants_full_builds", default=False)
 
@@ -77,11 +78,13 @@ def unchanging(device_type: int = CPU) -> Iterator[Mode]:
 
 
 def of(device_type: int) -> Mode:
-    """The mode that a type of device has of its own, whatever contexts are open.
-
-    So `of(CUDA).gpu` tells whether a GPU is simulated.
-    """
+    """The mode that a type of device has of its own, whatever contexts are open."""
     return _on_host.get(device_type, ("", PLAIN))[1]
+
+
+def simulated_gpu(device_type: int = CUDA) -> str:
+    """The model of GPU that is simulated as that type of device, or "" if none is."""
+    return of(device_type).gpu
 
 
 def current(device_type: int = CPU) -> Mode:
@@ -149,17 +152,17 @@ def wants_full_builds() -> bool:
 @contextmanager
 def frozen() -> Iterator[None]:
     """A context, for the whole process, in which any compile or timing raises."""
-    for function in () if _open_contexts else before_freeze:
+    for function in () if _freezes else before_freeze:
         function()
     context = object()
-    _open_contexts.add(context)
+    _freezes.add(context)
     try:
         yield
     finally:
-        _open_contexts.remove(context)
-        while after_thaw and not _open_contexts:
+        _freezes.remove(context)
+        while after_thaw and not _freezes:
             after_thaw.pop()()
 
 
 def is_frozen() -> bool:
-    return bool(_open_contexts)
+    return bool(_freezes)

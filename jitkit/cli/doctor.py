@@ -56,7 +56,7 @@ def _gpus() -> list[str]:
     with suppress(ImportError):  # The check of torch itself reports that it is missing.
         import torch
 
-        if torch.version.hip or modes.of(CUDA).gpu:
+        if torch.version.hip or modes.simulated_gpu():
             kind = "hip" if torch.version.hip else "cuda"
             return [f"{kind}:{i}" for i in range(torch.cuda.device_count())]
     return [f"cuda:{i}" for i in range(_native.driver_for(CUDA).device_count())]
@@ -104,7 +104,7 @@ def _shared_cache(location: str) -> str:
 
 
 def _driver() -> str:
-    if model := modes.of(CUDA).gpu:
+    if model := modes.simulated_gpu():
         return f"none, since jitkit simulates the {model}"
     try:
         ctypes.CDLL(_native.CUDA_LIBRARY)

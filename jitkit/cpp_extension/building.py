@@ -16,7 +16,7 @@ from jitkit.languages import File as Dependency
 from jitkit.languages.cuda import includes
 from jitkit.languages.cuda.units import Unit
 from jitkit.model import gpu_models
-from jitkit.model.target import CUDA, Target
+from jitkit.model.target import Target
 from jitkit.support import children
 from jitkit.support.locks import delaying_forks
 
@@ -59,7 +59,7 @@ def _check(unit: Unit, kernels: Sequence[str]) -> list[Path]:
 
 def _target_of_gpu() -> Target | None:
     """That of the simulated GPU, or else of the current real one."""
-    if name := modes.of(CUDA).gpu or children.inherited().get("gpu"):
+    if name := modes.simulated_gpu() or children.inherited().get("gpu"):
         return Target("cuda", gpu_models.find(name).architecture.name)
     with suppress(Error):
         return devices.target_named("cuda")

@@ -10,7 +10,6 @@ from typing import Any
 
 from jitkit import modes
 from jitkit.errors import CompileError, UnsupportedError
-from jitkit.model.target import CUDA
 
 _MODULE = "torch.utils.cpp_extension"
 _originals: dict[str, Any] = {}
@@ -62,7 +61,7 @@ def build_or_hand_back(
 
 
 def _has_gpu_and_toolkit() -> bool:
-    if modes.of(CUDA).gpu or not importlib.import_module("torch").cuda.is_available():
+    if modes.simulated_gpu() or not importlib.import_module("torch").cuda.is_available():
         return False
     module = importlib.import_module(_MODULE)
     return bool(

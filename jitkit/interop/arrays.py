@@ -206,7 +206,7 @@ def _adapt_cuda_array(value: Any, interface: dict[str, Any], parameter: str) -> 
         except ArgumentError:  # DLPack cannot describe some arrays, such as those of records.
             if may_be_pending:
                 raise
-    if modes.of(CUDA).gpu:
+    if modes.simulated_gpu():
         raise UnsupportedError(
             f"'{parameter}' is a CUDA array that only a real driver can place. On a simulated GPU, "
             "pass a torch tensor."

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from jitkit import _memory, modes
 from jitkit.errors import ArgumentError
-from jitkit.model.target import CUDA
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,7 +45,7 @@ def _allocate_unpooled(source: "Tensor") -> "Tensor":
     import torch
 
     # The CPU's allocator has no pool, and a simulated device's tracks exact bounds.
-    if not source.is_cuda or modes.of(CUDA).gpu:
+    if not source.is_cuda or modes.simulated_gpu():
         return torch.empty(source.nbytes, dtype=torch.uint8, device=source.device)
     stream = torch.cuda.current_stream(source.device).cuda_stream
     return torch.from_dlpack(_memory.unpooled_bytes(source.device.index, source.nbytes, stream))

@@ -35,7 +35,7 @@ def install(*, copies_between_gpus: bool = True) -> None:
         _memory.allow_gpus_without_peer_access()
     if _installed:
         return
-    if modes.of(CUDA).gpu:
+    if modes.simulated_gpu():
         raise UnsupportedError("a simulated GPU has its own allocator. Do not call install().")
     if torch.version.cuda is None:
         raise UnsupportedError(

@@ -29,7 +29,7 @@ class Pool:
         place = devices.resolve(device)
         if place.type not in (CPU, CUDA):
             raise UnsupportedError(f"there is no pool for {place}. Give 'cpu' or an NVIDIA GPU.")
-        if modes.of(place.type).gpu:
+        if modes.simulated_gpu(place.type):
             raise UnsupportedError("a simulated GPU has its own allocator. Give 'cpu'.")
         self._handle = _memory.Pool(place.number if place.type == CUDA else _HOST)
 

@@ -77,7 +77,7 @@ class Hardware:
 def is_host(device: Device) -> bool:
     """Whether the CPU runs the device's kernels, as it does for a simulated device."""
     if device.type in (CPU, CUDA, HIP):
-        return device.type == CPU or bool(modes.of(device.type).gpu)
+        return device.type == CPU or bool(modes.simulated_gpu(device.type))
     return devices.target_of(device).backend == "cpu"
 
 

@@ -114,7 +114,7 @@ def clock_for(fn: Action, device: Any = None) -> Iterator[tuple[Hardware, int]]:
     place, stream = _find_device_and_stream(fn, device)
     if hardware.is_capturing(place, stream):
         raise Error("nothing can be timed during graph capture. Call jk.bench outside it.")
-    if modes.of(place.type).gpu:
+    if modes.simulated_gpu(place.type):
         callbacks.note_host_times()
     with hardware.using(place, stream) as clock:
         yield clock, stream

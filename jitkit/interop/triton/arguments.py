@@ -47,7 +47,7 @@ def is_gpu(device: Device) -> bool:
 
 def is_simulated_gpu(device: Device) -> bool:
     """Whether Triton's own runtime launches on the device through jitkit's driver."""
-    return bool(modes.of(device.type).gpu)
+    return bool(modes.simulated_gpu(device.type))
 
 
 def are_on_simulated_gpu(values: Iterable[Any]) -> bool:
