@@ -36,6 +36,11 @@ class Architecture:
     """32-bit registers, all of which one block may take."""
     registers_per_thread: int = 255
 
+    @property
+    def capability(self) -> int:
+        """An NVIDIA architecture's compute capability as one number, such as 86."""
+        return int(self.name.removeprefix("sm_"))
+
     def warps_with(self, registers: int) -> int:
         """The warps that an SM's registers hold when each thread uses that many.
 

@@ -30,7 +30,7 @@ def occupancy(
     `registers` is per thread, `shared` is a block's static and dynamic bytes together, and
     `barriers` is the number of hardware barriers that a block uses.
     """
-    capability = int(architecture.name.removeprefix("sm_"))
+    capability = architecture.capability
     warps = -(-threads // architecture.warp_size)
     most_warps = architecture.threads_per_sm // architecture.warp_size
     limits: dict[Limiter, int] = {

@@ -4,7 +4,6 @@ import uuid
 from dataclasses import dataclass
 
 from jitkit.model.gpu_models import PORTABLE_STATIC_SHARED, GpuModel
-from jitkit.model.target import Target
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Properties:
 def properties_of(model: GpuModel, index: int) -> Properties:
     # Libraries store tuning results under this name, and a real card must not find them.
     limits, name = model.architecture, f"NVIDIA {model.name} (simulated)"
-    major, minor = divmod(Target("cuda", limits.name).capability, 10)
+    major, minor = divmod(limits.capability, 10)
     return Properties(
         name=name,
         major=major,

@@ -2,7 +2,7 @@
 
 from jitkit.model import gpu_models
 from jitkit.model.gpu_models import CONSTANT_MEMORY, PORTABLE_STATIC_SHARED, GpuModel
-from jitkit.model.target import Mode, Target
+from jitkit.model.target import Mode
 
 
 def model_for(mode: Mode) -> GpuModel:
@@ -13,7 +13,7 @@ def model_for(mode: Mode) -> GpuModel:
 def of(model: GpuModel) -> dict[int, int]:
     """An attribute that is left out is zero: it is a feature, such as textures, that is missing."""
     limits = model.architecture
-    major, minor = divmod(Target("cuda", limits.name).capability, 10)
+    major, minor = divmod(limits.capability, 10)
     return {
         0: model.memory,  # CUDA has no such attribute. It is for totalGlobalMem.
         1: limits.threads_per_block,  # MaxThreadsPerBlock

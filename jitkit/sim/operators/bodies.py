@@ -17,7 +17,6 @@ from jitkit.interop.torch.internals import dispatch
 from jitkit.interop.torch.internals.dispatch import Call
 from jitkit.launcher.tracing import untraced
 from jitkit.model.faults import FaultKind
-from jitkit.model.target import Mode, Target
 from jitkit.sim import simulation
 
 Body = Callable[[Call], Any]
@@ -74,9 +73,9 @@ def _report(is_freed: bool, is_race: bool, message: str) -> None:
 
 
 def capability() -> int:
-    """The compute capability as one number, such as 86."""
+    """The compute capability as one number, such as 86. The device "sim" reports 8.0."""
     gpu = simulation.current().gpu
-    return Target("cpu", "cpu", Mode(gpu=gpu.name if gpu else "")).capability
+    return gpu.architecture.capability if gpu else 80
 
 
 def require(condition: object, message: str) -> None:
