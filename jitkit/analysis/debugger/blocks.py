@@ -9,6 +9,7 @@ import ctypes
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from ctypes import string_at
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -132,10 +133,10 @@ class Block:
         if isinstance(first, int) and all(other == first for other in others):
             rest = self._shared_end() - first if first >= self.shared_start else 0
             if others or rest > 0:
-                data = values.read(first, kind.size or max(rest, 0))
+                data = string_at(first, kind.size or max(rest, 0))
                 return values.of_layout(kind, values.as_bytes(data), self._bases())
         rows = (found.get(thread, bytes(kind.size)) for thread in range(math.prod(shape)))
-        data = b"".join(values.read(r, kind.size) if isinstance(r, int) else r for r in rows)
+        data = b"".join(string_at(r, kind.size) if isinstance(r, int) else r for r in rows)
         return values.of_layout(kind, values.as_bytes(data, *shape), self._bases())
 
     def _arrays(self) -> Iterator[tuple[str, Layout, int, int]]:
@@ -157,7 +158,7 @@ class Block:
 
     def _shared(self) -> dict[str, Any]:
         return {
-            name: values.of_layout(kind, values.as_bytes(values.read(start, size)), self._bases())
+            name: values.of_layout(kind, values.as_bytes(string_at(start, size)), self._bases())
             for name, kind, start, size in self._arrays()
         }
 

@@ -12,7 +12,7 @@ import re
 import struct
 import threading
 from collections.abc import Callable, Iterator
-from ctypes import POINTER, c_char_p, c_int32, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_int32, c_uint32, c_uint64, c_void_p, string_at
 from typing import Any
 
 from jitkit import _debugger, _native
@@ -139,7 +139,7 @@ def _show_tiles(block: Block, text: bytes, addresses: Any) -> None:
     site = _read_site(text)
     assert site
     sizes = enumerate(map(values.tile_size, site.tiles))
-    block.show_tiles(site, [values.read(addresses[index], size) for index, size in sizes])
+    block.show_tiles(site, [string_at(addresses[index], size) for index, size in sizes])
 
 
 @_export("jitkit_vprintf", c_char_p, c_uint64)
@@ -159,9 +159,9 @@ def _print(block: Block, format: bytes, arguments: int) -> int:
         number = int(found[1]) if (found := _OPERAND.search(format)) else 0
         shape, size = site.tiles[number].shape, values.item_size(site.tiles[number])
         end = 4 * (3 + len(shape))
-        index = struct.unpack(f"<{3 + len(shape)}I", values.read(arguments, end))[3:]
+        index = struct.unpack(f"<{3 + len(shape)}I", string_at(arguments, end))[3:]
         start = size * sum(at * math.prod(shape[axis + 1 :]) for axis, at in enumerate(index))
-        element = values.read(arguments + end + -end % size, size)
+        element = string_at(arguments + end + -end % size, size)
         block.printed[key][1][number][start : start + size] = element
     return 0
 
@@ -177,7 +177,7 @@ def _show_value(block: Block, warp: int, mask: int, tag: int, addresses: Any, is
     _, kind = block.launch.kernel.variables[block.variable_at[tag]]
     for lane, thread in _threads(warp, mask):
         address = addresses[lane]
-        block.shown[thread].append((kind, values.read(address, kind.size) if is_copy else address))
+        block.shown[thread].append((kind, string_at(address, kind.size) if is_copy else address))
 
 
 @_export_to_warps(

@@ -1,6 +1,5 @@
 """Turns a kernel's bytes into tensors."""
 
-import ctypes
 import math
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
@@ -8,21 +7,11 @@ from typing import Any
 
 import torch
 
+from jitkit.model import dtypes
 from jitkit.model.cpu_abi import ADDRESS_BITS
 from jitkit.model.debugging import Layout, Tile
 
-_DTYPES = {
-    "int1": "bool",
-    "fp16": "float16",
-    "bf16": "bfloat16",
-    "fp32": "float32",
-    "fp64": "float64",
-    "fp8e4nv": "float8_e4m3fn",
-    "fp8e5": "float8_e5m2",
-    "fp8e4b8": "float8_e4m3fnuz",
-    "fp8e5b16": "float8_e5m2fnuz",
-    "fp8e4b15": "uint8",
-}
+_DTYPES = dtypes.FROM_TRITON | {"fp8e4b15": "uint8"}
 _FURTHEST_FROM_BASE = 1 << 36
 
 
@@ -46,10 +35,6 @@ class Pointers(torch.Tensor):  # type: ignore[misc]
 
 def _as_plain_tensors(function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
     return torch.nn.Parameter.__torch_function__(function, types, args, keywords or {})
-
-
-def read(address: int, size: int) -> bytes:
-    return ctypes.string_at(address, size)
 
 
 def as_bytes(data: bytes | bytearray, *shape: int) -> torch.Tensor:
