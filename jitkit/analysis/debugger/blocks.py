@@ -8,7 +8,7 @@ makes the stop, with all that have arrived by then.
 import ctypes
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import string_at
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -68,27 +68,25 @@ class Block:
             self.launch.ask(lambda: self.launch.stop(site.place, self.coordinates, variables()))
         else:
             self.flags[Flag.HAS_FAULTED] = False
-            while self._faults:
-                self.launch.ask(lambda: self._stop_at_fault(self._faults[0], variables()))
-                del self._faults[0]
+            self.stop_at_faults(variables)
 
     def fault(self, error: SanitizerError) -> None:
         """A Triton program shows its tiles once the sanitizer's check has returned."""
         self._faults.append(error)
         self.flags[Flag.HAS_FAULTED] = True
         if self.memory:
-            self.finish(has_memory=True)
+            self.stop_at_faults(self._shared)
 
-    def finish(self, *, has_memory: bool = False) -> None:
-        """Stops at the faults that have not had a stop."""
+    def stop_at_faults(self, variables: Callable[[], dict[str, Any]] = dict) -> None:
+        """Stops at each fault that has not had a stop, and shows what `variables` returns."""
+
+        def stop_at_first() -> None:
+            error = self._faults[0]
+            self.launch.stop(error.place or "", self.coordinates, variables(), error=error)
+
         while self._faults:
-            self.launch.ask(
-                lambda: self._stop_at_fault(self._faults[0], self._shared() if has_memory else {})
-            )
+            self.launch.ask(stop_at_first)
             del self._faults[0]
-
-    def _stop_at_fault(self, error: SanitizerError, variables: dict[str, Any]) -> None:
-        self.launch.stop(error.place or "", self.coordinates, variables, error=error)
 
     def arrive(self, thread: int, place: str, expressions: str) -> None:
         shown = self.shown.pop(thread, [])

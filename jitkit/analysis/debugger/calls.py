@@ -56,7 +56,7 @@ def supervised(
                 run(may_interrupt)
             finally:
                 for block in launch.blocks.values():
-                    block.finish()
+                    block.stop_at_faults()
                 launch.blocks.clear()
                 for thread, block in _blocks.copy().items():
                     if block.launch is launch:
@@ -103,7 +103,7 @@ def _start_block(
     params = c_void_p.from_address(native_launch + cpu_abi.LAUNCH.offsets["params"]).value
     launch, thread = launches.running[params or 0], threading.get_ident()
     if earlier := launch.blocks.get(workspace := shared or thread):
-        earlier.finish()
+        earlier.stop_at_faults()
     layout = _read_memory(memory) if memory else None
     variable_at = {addresses[i]: name for i, name in enumerate(layout.variables if layout else ())}
     block = Block(launch, native_launch, (x, y, z), layout, shared, variable_at)
