@@ -5,8 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from jitkit.analysis.profiler.counts import Access, Line
-from jitkit.analysis.profiler.findings import Finding
-from jitkit.analysis.profiler.launches import Launch
+from jitkit.analysis.profiler.findings import Finding, Launch
 
 _FORMAT, _VERSION = "jitkit profile", 1
 _LAUNCH_FIELDS = (

@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import cached_property
 
 from jitkit.analysis.profiler import cures, roofline
 from jitkit.analysis.profiler.counts import Access, Line
-from jitkit.analysis.profiler.subjects import Subject
+from jitkit.analysis.profiler.launches import CountedLaunch
 from jitkit.model import gpu_models, peaks
 
 _MOST, _MOST_OF_A_KIND = 5, 2
@@ -34,38 +34,20 @@ class Finding:
         return f"{self.subject}: {self.cost}. {self.cure}"
 
 
-class Launch(Protocol):
-    @property
-    def subject(self) -> Subject: ...
-    @property
-    def lines(self) -> Sequence[Line]: ...
-    @property
-    def counts(self) -> Mapping[str, int]: ...
-    @property
-    def roofline(self) -> roofline.Roofline: ...
-    @property
-    def grid(self) -> tuple[int, ...]: ...
-    @property
-    def block(self) -> tuple[int, ...]: ...
-    @property
-    def blocks(self) -> int: ...
-    @property
-    def occupancy(self) -> float: ...
-    @property
-    def limiter(self) -> str: ...
-    @property
-    def waves(self) -> float: ...
+class Launch(CountedLaunch):
+    """A launch as a report shows it."""
 
-
-def find(launch: Launch) -> list[Finding]:
-    if not launch.lines:
-        return []
-    seen, kept = Counter[str](), []
-    for finding in sorted(_Finder(launch).all(), key=lambda each: -each.severity):
-        seen[finding.kind] += 1
-        if finding.severity >= _LEAST_SEVERITY and seen[finding.kind] <= _MOST_OF_A_KIND:
-            kept.append(finding)
-    return kept[:_MOST]
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """What costs the most, worst first."""
+        if not self.lines:
+            return []
+        seen, kept = Counter[str](), []
+        for finding in sorted(_Finder(self).all(), key=lambda each: -each.severity):
+            seen[finding.kind] += 1
+            if finding.severity >= _LEAST_SEVERITY and seen[finding.kind] <= _MOST_OF_A_KIND:
+                kept.append(finding)
+        return kept[:_MOST]
 
 
 def _short(number: float) -> str:

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from jitkit.analysis.profiler import findings, roofline
+from jitkit.analysis.profiler import roofline
 from jitkit.analysis.profiler.counts import Access, Line, Request, complete, counts_of_access
 from jitkit.analysis.profiler.subjects import Position, Subject
 from jitkit.model import gpu_models, occupancy
@@ -48,7 +48,7 @@ def _sums(rows: Iterable[Sequence[int]]) -> list[int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Launch:
+class CountedLaunch:
     """One launch, or the sum of several of one variant with one block size."""
 
     subject: Subject = field(repr=False)
@@ -58,7 +58,7 @@ class Launch:
     other_blocks: int = 0
 
     @classmethod
-    def sum_of(cls, launches: Sequence["Launch"]) -> "Launch":
+    def sum_of(cls, launches: Sequence[Self]) -> Self:
         readings = [launch.reading for launch in launches]
         largest = max(readings, key=lambda each: math.prod(each.grid))
         sites = [
@@ -188,8 +188,3 @@ class Launch:
         return roofline.place(
             self._model, self.counts, _SECTOR_BYTES * read, _SECTOR_BYTES * written
         )
-
-    @cached_property
-    def findings(self) -> list[findings.Finding]:
-        """What costs the most, worst first."""
-        return findings.find(self)

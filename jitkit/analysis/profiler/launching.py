@@ -7,7 +7,8 @@ from typing import Any
 
 from jitkit import _native, _profiler, modes
 from jitkit.analysis.profiler import session, subjects
-from jitkit.analysis.profiler.launches import Launch, Reading, SiteReading
+from jitkit.analysis.profiler.findings import Launch
+from jitkit.analysis.profiler.launches import Reading, SiteReading
 from jitkit.jit.abstract_calls import abstract_call
 from jitkit.jit.variants import Loaded
 from jitkit.model.call import Call

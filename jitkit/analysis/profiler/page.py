@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from jitkit.analysis.profiler import pictures, summaries
 from jitkit.analysis.profiler.counts import Access, Line
-from jitkit.analysis.profiler.launches import Launch
+from jitkit.analysis.profiler.findings import Launch
 from jitkit.analysis.profiler.markup import Markup, tag
 from jitkit.analysis.profiler.subjects import Position
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from jitkit.analysis.profiler import session
-from jitkit.analysis.profiler.launches import Launch
+from jitkit.analysis.profiler.findings import Launch
 from jitkit.analysis.profiler.report import Report
 from jitkit.analysis.profiler.subjects import Subject
 

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 
 from jitkit.analysis.profiler import data, page, text
-from jitkit.analysis.profiler.launches import Launch
+from jitkit.analysis.profiler.findings import Launch
 from jitkit.support.files import write_output
 
 

@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from jitkit.analysis.profiler import roofline
 from jitkit.analysis.profiler.counts import Line
-from jitkit.analysis.profiler.launches import Launch
+from jitkit.analysis.profiler.findings import Launch
 from jitkit.model import gpu_models
 
 DISCLAIMER = "Counted from PTX on the CPU. Nothing here is a measured time."

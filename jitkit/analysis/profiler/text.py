@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from jitkit.analysis.profiler import summaries
-from jitkit.analysis.profiler.launches import Launch
+from jitkit.analysis.profiler.findings import Launch
 
 _WIDTH = 100
 _MOST_LINES = 8
