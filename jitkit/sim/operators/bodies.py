@@ -93,7 +93,7 @@ def widened(tensor: Any) -> Any:
     return tensor.float() if tensor.itemsize < 4 else tensor
 
 
-def outline(tensor: Any) -> Any:
+def on_meta(tensor: Any) -> Any:
     """An optional tensor on the meta device, where torch's functions predict what CUDA returns."""
     if tensor is None:
         return None

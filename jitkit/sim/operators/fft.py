@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from jitkit.interop.torch.internals.dispatch import Call
-from jitkit.sim.operators.bodies import implements, laid_out_as, outline, require, widened
+from jitkit.sim.operators.bodies import implements, laid_out_as, on_meta, require, widened
 
 
 @implements("_fft_r2c", "_fft_c2c", "_fft_c2r")
@@ -19,4 +19,4 @@ def _transform(call: Call) -> Any:
             "cuFFT only supports dimensions whose sizes are powers of two when computing in half "
             f"precision, but got a signal size of {sizes}",
         )
-    return laid_out_as(call.run(self=outline(call.self)), result)
+    return laid_out_as(call.run(self=on_meta(call.self)), result)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from jitkit.interop.torch.internals.dispatch import Call
-from jitkit.sim.operators.bodies import implements, laid_out_as, outline
+from jitkit.sim.operators.bodies import implements, laid_out_as, on_meta
 
 _MAX = 2  # This is the mode of an embedding bag that takes the maximum.
 
@@ -14,7 +14,7 @@ _MAX = 2  # This is the mode of an embedding bag that takes the maximum.
 def _as_predicted(call: Call) -> Any:
     result = call.run()
     name, input = next(iter(call.arguments.items()))
-    promised = call.run(**{name: outline(input)})
+    promised = call.run(**{name: on_meta(input)})
     if torch.is_tensor(result):
         return laid_out_as(promised, result)
     return tuple(map(laid_out_as, promised, result))

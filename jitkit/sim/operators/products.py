@@ -12,7 +12,7 @@ from jitkit.sim.operators.bodies import (
     deliver,
     implements,
     laid_out_as,
-    outline,
+    on_meta,
     require,
     widened,
 )
@@ -87,7 +87,7 @@ def _by_rows(call: Call, scale_a: Any, scale_b: Any) -> Any:
         refuse("a grouped product with block scales")
     # torch's meta function makes CUDA's checks of shapes and layouts, and pads the result's rows.
     tensors = call.self, call.mat2, scale_a, scale_b, call.offs, call.bias
-    promised = torch._scaled_grouped_mm(*map(outline, tensors), out_dtype=call.out_dtype)
+    promised = torch._scaled_grouped_mm(*map(on_meta, tensors), out_dtype=call.out_dtype)
     left, right = call.self.float(), call.mat2.float()
     if left.dim() == right.dim() == 2:  # The groups cut the inner axis, and each has its scales.
         groups = len(call.offs)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.nn.functional import ScalingType, SwizzleType
 
+from jitkit.helpers import cdiv
 from jitkit.interop.torch.internals.cuda import refuse
 from jitkit.interop.torch.internals.dispatch import Call
 from jitkit.sim.operators.bodies import capability, deliver, implements, require
@@ -54,7 +55,7 @@ def _by_recipes(call: Call) -> Any:
     scales = [scale_a, scale_b.t() if recipes[1] == _ROW else scale_b]
     for side, recipe in enumerate(recipes):
         if recipe == _TILE:  # These scales come transposed, with the inner axis padded.
-            scales[side] = scales[side][: _ceil(matrices[side].size(1), 128)].t().contiguous()
+            scales[side] = scales[side][: cdiv(matrices[side].size(1), 128)].t().contiguous()
     has_second_level = recipes[0] == _NVFP4 and len(outer_a) == len(outer_b) == 1
     if (
         recipes not in _PAIRS
@@ -108,14 +109,10 @@ def _mismatch(call: Call, scale_a: Any, scale_b: Any) -> str:
     return f"Invalid scaling configuration. No recipe of CUDA's fits: {'; '.join(described)}."
 
 
-def _ceil(number: int, step: int) -> int:
-    return -(-number // step)
-
-
 def _swizzled_tiles(recipe: Any, matrix: Any) -> tuple[int, int]:
     """Swizzled scales come in tiles of 128 rows and 4 columns."""
     inner = matrix.size(1) * (2 if matrix.dtype == _FLOAT4 else 1)
-    return _ceil(matrix.size(0), 128), _ceil(inner, 4 * _SWIZZLED[recipe][0])
+    return cdiv(matrix.size(0), 128), cdiv(inner, 4 * _SWIZZLED[recipe][0])
 
 
 def _fits(recipe: Any, matrix: Any, scale: Any) -> bool:
@@ -131,8 +128,8 @@ def _fits(recipe: Any, matrix: Any, scale: Any) -> bool:
         return False
     if recipe == _TENSOR:
         return bool(scale.numel() == 1)
-    rows = _ceil(matrix.size(0), 128) if recipe == _TILE else matrix.size(0)
-    columns = 1 if recipe == _ROW else _ceil(matrix.size(1), 128)
+    rows = cdiv(matrix.size(0), 128) if recipe == _TILE else matrix.size(0)
+    columns = 1 if recipe == _ROW else cdiv(matrix.size(1), 128)
     return bool(
         scale.shape == (rows, columns)
         and (scale.t() if recipe == _STRIP else scale).is_contiguous()
