@@ -6,7 +6,6 @@ from typing import Any
 from jitkit import _native, devices
 from jitkit.bundle.container import Json
 from jitkit.errors import ArgumentError, UnsupportedError
-from jitkit.model import gpu_models
 from jitkit.model.target import CPU, CPU_LEVELS, CUDA, HIP, Target
 
 _ANY_NEWER = 9999
@@ -52,11 +51,6 @@ def family(target: Target) -> str:
     if target.backend == "cuda":
         return f"sm_{target.capability}"
     return target.name.partition(":")[0]
-
-
-def of_model(model: str) -> str | None:
-    """The family that gets the winners of a device, which tuning files name by its model."""
-    return gpu_models.architecture_of(model)
 
 
 def for_compiler(target: Target, is_cuda_c: bool) -> Target:

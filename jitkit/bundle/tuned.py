@@ -10,6 +10,7 @@ from jitkit.bundle.container import Json, to_text
 from jitkit.bundle.symbols import Integer, Opaque, Tensor, Untraceable
 from jitkit.bundle.tracing import Tracer
 from jitkit.errors import Error
+from jitkit.model import gpu_models
 from jitkit.model.call import Call
 from jitkit.model.signature import Rule
 from jitkit.tuning.provider import TunedProvider
@@ -172,4 +173,4 @@ class TunedExport:
         ordered = sorted(
             self._provider.tuner.known_winners(), key=lambda w: (w.device not in local, w.problem)
         )
-        return [(w, local.get(w.device) or targets.of_model(w.device)) for w in ordered]
+        return [(w, local.get(w.device) or gpu_models.architecture_of(w.device)) for w in ordered]

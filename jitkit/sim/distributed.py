@@ -68,8 +68,9 @@ def _fill(target: Any, data: Any) -> None:
     target.data.copy_(data.view(target.dtype).view(target.shape))
 
 
-def _exchange(group: Any, sent: list[Any], expected: list[int]) -> list[Any]:
-    """Sends each rank its bytes, and returns those from each rank, which have the sizes given."""
+def _exchange(group: Any, sources: list[Any], expected: list[int]) -> list[Any]:
+    """Sends sources[r] to rank r, and returns each rank's bytes, which have the sizes given."""
+    sent = [torch.empty(0, dtype=torch.uint8) if each is None else _bytes(each) for each in sources]
     # Every rank learns all sizes first, because gloo aborts the process if a pair disagrees.
     own = torch.tensor([[len(data) for data in sent], expected])
     sizes = own.new_empty(group.size(), *own.shape)
@@ -88,13 +89,9 @@ def _exchange(group: Any, sent: list[Any], expected: list[int]) -> list[Any]:
 def _move(group: Any, sources: list[Any], targets: list[Any]) -> None:
     """Sends sources[r] to rank r, and fills targets[r] from it. None stands for no tensor."""
     sizes = [0 if target is None else target.nbytes for target in targets]
-    for target, data in zip(targets, _exchange(group, _payloads(sources), sizes), strict=True):
+    for target, data in zip(targets, _exchange(group, sources, sizes), strict=True):
         if len(data):
             _fill(target, data)
-
-
-def _payloads(sources: list[Any]) -> list[Any]:
-    return [torch.empty(0, dtype=torch.uint8) if each is None else _bytes(each) for each in sources]
 
 
 def _combine(call: Call, group: Any, sources: list[Any], target: Any) -> None:
@@ -105,7 +102,7 @@ def _combine(call: Call, group: Any, sources: list[Any], target: Any) -> None:
     if name not in _REDUCTIONS:
         raise ValueError(f"Cannot use ReduceOp.{name} with NCCL")
     size = 0 if target is None else target.nbytes
-    parts = _exchange(group, _payloads(sources), [size] * group.size())
+    parts = _exchange(group, sources, [size] * group.size())
     if not size:
         return
     total = functools.reduce(_REDUCTIONS[name], (widened(p.view(target.dtype)) for p in parts))

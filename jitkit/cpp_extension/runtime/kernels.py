@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jitkit import _native, devices, modes
 from jitkit.cpp_extension.runtime import attributes
@@ -146,10 +146,7 @@ class HostKernel:
 
 
 def _call(place: tuple[int, int], mode: int, block: Dim3 | None) -> Call:
-    nothing: dict[str, Any] = {}
-    return Call(
-        Device(*place), nothing, nothing, nothing, nothing, nothing, block, modes.numbered[mode]
-    )
+    return Call(Device(*place), {}, {}, {}, {}, {}, block, modes.numbered[mode])
 
 
 def _threads_that_fit(artifact: Artifact, gpu: Target) -> int:
