@@ -30,14 +30,10 @@ def rebase(name: str, base: type) -> type:
             if "__class__" in cells:  # This is where super() looks.
                 cells["__class__"].cell_contents = made
     cuda.replace_classes(**{name: made})
-    # Dynamo keeps the class in these two, if it was imported first.
-    for module, holder, attribute in (
-        ("device_interface", "CudaInterface", name),
-        ("variables.streams", "CudaStreamVariable", "_cpython_type"),
-    ):
-        found = getattr(sys.modules.get(f"torch._dynamo.{module}"), holder, None)
-        if getattr(found, attribute, None) is original:
-            setattr(found, attribute, made)
+    # Dynamo keeps the class here too, if it was imported first.
+    holder = getattr(sys.modules.get("torch._dynamo.variables.streams"), "CudaStreamVariable", None)
+    if getattr(holder, "_cpython_type", None) is original:
+        holder._cpython_type = made  # type: ignore[union-attr]
     return made
 
 
