@@ -51,6 +51,25 @@ def test_shared_instructions_take_generic_pointers(device):
         np.testing.assert_array_equal(out, [LANE ^ 5, LANE // 2 + 1])
 
 
+def test_a_generic_pointer_may_be_cast_to_32_bits(device):
+    source = """__global__ void k(long* out, int other) {
+        __shared__ alignas(128) int tile[2][32];
+        int t = threadIdx.x, value;
+        int* volatile in_memory = tile[1];
+        unsigned own = (unsigned long)(tile[0] + t), second = (unsigned long)in_memory;
+        asm volatile("st.shared.b32 [%0], %1; st.shared.b32 [%2], %3;"
+            :: "r"(own), "r"(t), "r"(second + 4 * t), "r"(-t) : "memory");
+        __syncwarp();
+        asm volatile("ld.shared.b32 %0, [%1];" : "=r"(value) : "r"(own ^ 4 * other) : "memory");
+        out[t] = value, out[32 + t] = tile[1][t ^ 1], out[64 + t] = int(second - own);
+    }"""
+    for context in (contextlib.nullcontext(), jk.sanitize()):
+        out = np.zeros((3, 32), np.int64)
+        with context:
+            run(source, out, 5, device=device)
+        np.testing.assert_array_equal(out, [LANE ^ 5, -(LANE ^ 1), 128 - 4 * LANE])
+
+
 def test_shared_memory_is_laid_out_as_by_ptxas(device):
     source = """__global__ void k(int* out) {
         __shared__ alignas(8) char a[8];

@@ -84,7 +84,8 @@ class Preparer:
 
     def _checked(self, body: Body, name: str) -> Body:
         add_counters = self._counters and self._counters.prepare(body)
-        body.statements = convert_generic_operands(widen_locals(body.statements))
+        body.statements = widen_locals(body.statements)
+        body.statements = convert_generic_operands(body)
         if self._checks:
             self._checks.add_to(body, name, self.graph)
         if add_counters:
