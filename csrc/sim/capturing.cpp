@@ -45,7 +45,7 @@ c10::Storage blank_like(const c10::Storage& storage, bool copies_values) {
           storage.resizable()};
 }
 
-// A kernel may refuse some values, such as a divisor of zero, so these are tried in turn.
+// A kernel may refuse some values, such as a divisor of zero, so these are tried in order.
 enum class Filling { zeros, ones, real };
 
 class Rehearsal {
@@ -240,22 +240,24 @@ void capture_operator(streams::Capture& capture, streams::Queue& queue, work::Ke
     });
   }
 
-  add_node(capture, queue, [=, has_grad = at::GradMode::is_enabled()](const ordering::Turn& turn) {
-    const work::InsideOperator inside;
-    const at::AutoGradMode as_at_capture(has_grad);
-    Stack values = arguments;
-    work::note_arguments(turn, op, values);
-    draw.lend_to(generator, [&] { kernel(op, keys, &values); });
-    Stack stored;
-    auto output = outputs.begin();
-    for (const IValue& value : values) {
-      for_each_tensor(value, [&](const at::Tensor& result) {
-        if (output->defined()) store_result(op, stored.emplace_back(*output).toTensor(), result);
-        ++output;
-      });
-    }
-    work::note_results(turn, op, stored);
-  });
+  add_node(capture, queue,
+           [=, has_grad = at::GradMode::is_enabled()](const ordering::Position& position) {
+             const work::InsideOperator inside;
+             const at::AutoGradMode as_at_capture(has_grad);
+             Stack values = arguments;
+             work::note_arguments(position, op, values);
+             draw.lend_to(generator, [&] { kernel(op, keys, &values); });
+             Stack stored;
+             auto output = outputs.begin();
+             for (const IValue& value : values) {
+               for_each_tensor(value, [&](const at::Tensor& result) {
+                 if (output->defined())
+                   store_result(op, stored.emplace_back(*output).toTensor(), result);
+                 ++output;
+               });
+             }
+             work::note_results(position, op, stored);
+           });
 }
 
 }  // namespace jitkit::sim::graphs

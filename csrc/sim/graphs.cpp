@@ -15,7 +15,7 @@ namespace {
 // Python knows a graph by its id.
 auto& all_graphs = *new std::map<int64_t, std::shared_ptr<Graph>>;
 
-thread_local ordering::Turn replay_turn{};
+thread_local ordering::Position replay_position{};
 
 std::shared_ptr<Graph> graph_with(int64_t id) {
   const std::lock_guard lock(streams::mutex());
@@ -56,7 +56,7 @@ void start_replay(Graph& graph) {
                     "give it new values with copy_()."));
   }
   for (auto& [key, draws] : graph.draws) draws.base = draws.generator.get_offset();
-  replay_turn = {&queue, ++replays};
+  replay_position = {&queue, ++replays};
 }
 
 // Runs the nodes from `first` up to the next launch of jitkit's, and returns the index after it.
@@ -65,9 +65,9 @@ int64_t replay(int64_t id, int64_t first) {
   if (!first) start_replay(*graph);
   for (size_t i = first; i < graph->nodes.size(); ++i) {
     const Node& node = graph->nodes[i];
-    replay_turn.branch = &node.branch;
+    replay_position.branch = &node.branch;
     if (!node.run) return i + 1;
-    node.run(replay_turn);
+    node.run(replay_position);
   }
   return graph->nodes.size();
 }
@@ -104,10 +104,10 @@ void copy_bytes(void* to, const void* from, size_t count) {
   const std::shared_ptr<streams::Capture> capture = streams::capture_of(queue);
   if (!capture || work::InsideOperator::is_inside) return void(std::memcpy(to, from, count));
   keep_memory(*capture, uintptr_t(from), "aten::resize_", "self");
-  add_node(*capture, queue, [=](const ordering::Turn&) { std::memcpy(to, from, count); });
+  add_node(*capture, queue, [=](const ordering::Position&) { std::memcpy(to, from, count); });
 }
 
-const ordering::Turn& paused_turn() { return replay_turn; }
+const ordering::Position& paused_position() { return replay_position; }
 
 // A graph that is dropped in the middle of its capture must not leave its streams capturing.
 JITKIT_EXPORT void jitkit_sim_drop_graph(int64_t id) {

@@ -11,7 +11,7 @@ namespace jitkit::sim::graphs {
 struct Node {
   ordering::Branch branch;
   // It is empty for a launch of jitkit's, which jitkit/sim/graphs.py keeps and runs.
-  std::function<void(const ordering::Turn&)> run;
+  std::function<void(const ordering::Position&)> run;
 };
 
 // As on a real GPU, captured operators draw at fixed distances from the generator's offset, and
@@ -48,8 +48,8 @@ void add_node(streams::Capture& capture, streams::Queue& queue, decltype(Node::r
 // Copies bytes at once, or at each replay if the current stream is capturing.
 void copy_bytes(void* to, const void* from, size_t count);
 
-// The turn of the launch at which this thread's replay has paused.
-const ordering::Turn& paused_turn();
+// The position of the launch at which this thread's replay has paused.
+const ordering::Position& paused_position();
 
 // capturing.cpp. Replaces the arguments on the stack with results that hold no values yet.
 void capture_operator(streams::Capture& capture, streams::Queue& queue, work::Kernel* kernel,

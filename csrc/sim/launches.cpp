@@ -52,10 +52,10 @@ const char* check(const LaunchedKernel& kernel, bool is_replayed) {
     add(tensor.reaches->atomic, Action::atomic);
   }
   thread_local std::string race;
-  race =
-      ordering::note(is_replayed ? graphs::paused_turn()
-                                 : ordering::Turn{&streams::queue_of(kernel.device, kernel.stream)},
-                     accesses);
+  race = ordering::note(is_replayed
+                            ? graphs::paused_position()
+                            : ordering::Position{&streams::queue_of(kernel.device, kernel.stream)},
+                        accesses);
   return race.empty() ? nullptr : race.c_str();
 }
 

@@ -48,11 +48,11 @@ std::pair<const uintptr_t, Block>* find_block(uintptr_t address) {
   return address - found->first < found->second.size ? &*found : nullptr;
 }
 
-bool is_ordered(const Use& earlier, const Turn& turn) {
-  if (turn.replay && earlier.replay == turn.replay) {
-    return earlier.branch_time <= turn.branch->clock[earlier.branch->number];
+bool is_ordered(const Use& earlier, const Position& position) {
+  if (position.replay && earlier.replay == position.replay) {
+    return earlier.branch_time <= position.branch->clock[earlier.branch->number];
   }
-  return streams::is_finished_for(*turn.queue, *earlier.queue, earlier.time);
+  return streams::is_finished_for(*position.queue, *earlier.queue, earlier.time);
 }
 
 // Answers true only where the two surely reach the same byte.
@@ -118,18 +118,18 @@ void keep_if_busy(Block& block) {
 
 }  // namespace
 
-std::string note(const Turn& turn, c10::ArrayRef<Access> accesses) {
+std::string note(const Position& position, c10::ArrayRef<Access> accesses) {
   const std::lock_guard lock(streams::mutex());
-  const uint64_t time = streams::tick(*turn.queue);
-  const Queue* branch = turn.branch ? turn.branch->queue : nullptr;
-  const uint64_t branch_time = branch ? turn.branch->clock[branch->number] : 0;
+  const uint64_t time = streams::tick(*position.queue);
+  const Queue* branch = position.branch ? position.branch->queue : nullptr;
+  const uint64_t branch_time = branch ? position.branch->clock[branch->number] : 0;
   for (const Access& access : accesses) {
     auto* found = find_block(access.span.start());
     if (!found) continue;
     std::vector<Use>& uses = found->second.uses;
-    Use now{access, turn.queue, time, turn.replay, branch, branch_time};
+    Use now{access, position.queue, time, position.replay, branch, branch_time};
     for (auto use = uses.begin(); use != uses.end();) {
-      if (is_ordered(*use, turn)) {
+      if (is_ordered(*use, position)) {
         use = supersedes(access, use->access) ? uses.erase(use) : use + 1;
       } else if (conflict(use->access, access)) {
         const std::string race = describe(*use, now);

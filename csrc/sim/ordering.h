@@ -27,14 +27,14 @@ struct Branch {
 };
 
 // Where a piece of work runs. Only work in a replay has the last two.
-struct Turn {
+struct Position {
   streams::Queue* queue;
   uint64_t replay = 0;
   const Branch* branch = nullptr;
 };
 
 // Records one piece of work. Returns the description of a race, or an empty string.
-std::string note(const Turn& turn, c10::ArrayRef<Access> accesses);
+std::string note(const Position& position, c10::ArrayRef<Access> accesses);
 
 // The allocator calls these two, and the second takes the place of heap::free.
 void add_block(void* address, size_t nbytes);

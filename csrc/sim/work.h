@@ -31,9 +31,9 @@ class InsideOperator {
 };
 
 // These raise jitkit's SanitizerError for a race.
-void note_arguments(const ordering::Turn& turn, const c10::OperatorHandle& op,
+void note_arguments(const ordering::Position& position, const c10::OperatorHandle& op,
                     c10::ArrayRef<c10::IValue> arguments);
-void note_results(const ordering::Turn& turn, const c10::OperatorHandle& op,
+void note_results(const ordering::Position& position, const c10::OperatorHandle& op,
                   c10::ArrayRef<c10::IValue> results);
 
 }  // namespace jitkit::sim::work

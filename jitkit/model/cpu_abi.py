@@ -134,7 +134,7 @@ class Flag(enum.IntFlag):
     WAITS = 32  # The barrier blocks, unlike `bar.arrive`.
     ASYNC = 64  # The access happens at some time between the instruction and a wait.
     MULTIPLIES = 128  # The instruction is a wgmma.
-    AIMS = 256  # The address is only noted, for the asynchronous operation that follows.
+    NOTES_ADDRESS = 256  # It makes no access. The asynchronous operation that follows does.
     REDUCES = 512  # The access is an atomic update whose result is unused.
     SKIPPABLE = 1024  # The kernel asks which lanes were refused, and leaves them out.
     IN_TRITON = 2048  # The instruction is in the PTX that Triton made.
@@ -148,7 +148,7 @@ class Event(enum.IntEnum):
 
     COMMIT_COPIES = 0
     WAIT_FOR_COPIES = 1
-    ATTACH_COPIES = 2  # The mbarrier that was aimed at now tracks the thread's cp.async.
+    ATTACH_COPIES = 2  # The mbarrier at the noted address now tracks the thread's cp.async.
     COMMIT_BULK = 3
     WAIT_FOR_BULK = 4
     WAIT_FOR_BULK_READS = 5
@@ -156,7 +156,7 @@ class Event(enum.IntEnum):
     WAIT_FOR_WGMMA = 7
     START_ACCUMULATING = 8
     READ_ACCUMULATOR = 9  # The operand is the site that started accumulating.
-    POLL = 10  # Of the mbarrier that was aimed at. The operand says whether the phase had ended.
+    POLL = 10  # Of the mbarrier at the noted address. The operand says if the phase had ended.
     FENCE = 11
     PROXY_FENCE = 12
     CLUSTER_ARRIVE = 13

@@ -14,9 +14,9 @@ void Checker::record_event(WarpOp op, Event event, uint32_t operand) {
   };
   const auto each_mbarrier = [&](auto action) {
     each_thread([&](uint32_t thread) {
-      const Target& aim = aims_[0][thread % kLanes];
+      const Target& noted = noted_addresses_[0][thread % kLanes];
       const uintptr_t address =
-          aim.address + (aim.region->space == Space::unknown ? 0 : shared_start_);
+          noted.address + (noted.region->space == Space::unknown ? 0 : shared_start_);
       if (auto* found = cluster_->mbarriers.find(reinterpret_cast<char*>(address)))
         action(*found, thread);
     });
@@ -99,10 +99,10 @@ void Checker::record_event(WarpOp op, Event event, uint32_t operand) {
 }
 
 // Another block's shared memory exists only while that block runs.
-void Checker::visit(Access access, uint32_t rank) {
+void Checker::check_remote_access(Access access, uint32_t rank) {
   BlockState& host = cluster_->blocks[rank];
-  if (host.has_exited) return report_visit(access, rank, true);
-  host.visits[access.warp()] = access;
+  if (host.has_exited) return report_exited_block(access, rank, true);
+  host.remote_accesses[access.warp()] = access;
   if (cluster_->order.knows_of_block(rank, access.warp())) return;
   block_.report({FaultKind::race, access.site(), access.thread()},
                 "an access to the shared memory of a block that may not have started",
@@ -113,12 +113,12 @@ void Checker::visit(Access access, uint32_t rank) {
 void Checker::finish_block() {
   if (!std::exchange(is_block_running_, false)) return;
   own().has_exited = true;
-  for (const auto& [warp, access] : own().visits) {
+  for (const auto& [warp, access] : own().remote_accesses) {
     bool is_known = false;
     for (uint32_t index = 0; index < kMostWarps; ++index) {
       is_known |= cluster_->order.warp_precedes(warp, access.time, block_.first_warp() + index);
     }
-    if (!is_known) report_visit(access, block_.rank, false);
+    if (!is_known) report_exited_block(access, block_.rank, false);
   }
   const char* memory = shared_memory(block_.rank);
   cluster_->mbarriers.report_surplus(memory, memory + all_shared_.run_size, block_);
@@ -210,9 +210,9 @@ Step Checker::signal(Access access, const char* memory, uint32_t bytes) {
 
 // A tensor map has no origin, so its pieces must lie in the argument that holds its address, if
 // any.
-Region* Checker::global_end(const BulkCopy& copy, const Target& aim, uintptr_t piece,
+Region* Checker::global_end(const BulkCopy& copy, const Target& noted, uintptr_t piece,
                             size_t bytes) {
-  if (!copy.tensor_map) return aim.region;
+  if (!copy.tensor_map) return noted.region;
   const uintptr_t address = async::TensorBox(copy).map.address;
   Region* found = &unknown_;
   for (Region& region : regions_) {
@@ -231,7 +231,7 @@ void Checker::start_bulk_copy(WarpOp op, const BulkCopy& copy) {
   const Access access = Access::of(0, op.site, op.first_thread());
   const bool is_store = copy.target_space == CopySpace::global;
   const bool reduces = copy.reduction != Reduction::none;
-  const Target &source = aims_[0][lane], &target = aims_[1][lane];
+  const Target &source = noted_addresses_[0][lane], &target = noted_addresses_[1][lane];
   Groups& groups = own().groups;
   if (!copy.tensor_map && (is_store ? target : source).has_wrapped &&
       copy.source_space != CopySpace::registers) {
@@ -239,8 +239,8 @@ void Checker::start_bulk_copy(WarpOp op, const BulkCopy& copy) {
                   "a 32-bit index wrapped, for a copy",
                   "Convert it to 64 bits before multiplying or adding.");
   }
-  const auto check_array = [&](const Target& aim, int64_t address, bool writes) {
-    Region* array = aim.region->space == Space::shared ? aim.region : &all_shared_;
+  const auto check_array = [&](const Target& noted, int64_t address, bool writes) {
+    Region* array = noted.region->space == Space::shared ? noted.region : &all_shared_;
     check_span(access, array, async::place_of(copy.window, address).offset, bytes, writes);
   };
   if (!is_store && bytes) check_array(target, copy.target, true);
@@ -277,7 +277,7 @@ void Checker::start_bulk_copy(WarpOp op, const BulkCopy& copy) {
   async::each_signal(copy, [&](uint64_t* memory, uint32_t) {
     const char* mbarrier = reinterpret_cast<char*>(memory);
     const uint32_t rank = async::place_of(copy.window, mbarrier - copy.window.base).rank;
-    if (rank != block_.rank) visit({cluster_->order.now(), access.who}, rank);
+    if (rank != block_.rank) check_remote_access({cluster_->order.now(), access.who}, rank);
     const AsyncAccess write{access, signal(access, mbarrier, bytes)};
     if (!bytes) return;
     if (copy.source_space == CopySpace::shared) read_async(write, copy.source, bytes);

@@ -290,8 +290,8 @@ void Checker::access(WarpOp op, const Pattern* pattern, const uint64_t* firsts,
                      const char* values) {
   op = in_cluster(op);
   refused_lanes = 0;
-  if (block_.sites[op.site].flags & Site::kAims) {
-    return take_aim(op, pattern ? *pattern : kEachLane, firsts);
+  if (block_.sites[op.site].flags & Site::kNotesAddress) {
+    return note_addresses(op, pattern ? *pattern : kEachLane, firsts);
   }
   if (!pattern) return access_in_groups<kLanes>(op, kEachLane, firsts, values);
   if (pattern->groups == 1) return access_in_groups<1>(op, *pattern, firsts, values);
@@ -332,16 +332,17 @@ void Checker::access(WarpOp op, const Pattern* pattern, const uint64_t* firsts,
   each_bit(ranks, [&](uint32_t rank) {
     const WarpOp part{op.site, op.warp, in_shared[rank]};
     if (rank != block_.rank)
-      visit(Access::of(cluster_->order.now(), op.site, part.first_thread()), rank);
+      check_remote_access(Access::of(cluster_->order.now(), op.site, part.first_thread()), rank);
     record_shared(part, rank, {kEachLane, addresses}, values);
   });
 }
 
-void Checker::take_aim(WarpOp op, const Pattern& pattern, const uint64_t* firsts) {
+void Checker::note_addresses(WarpOp op, const Pattern& pattern, const uint64_t* firsts) {
   const Site& site = block_.sites[op.site];
   each_bit(op.lanes, [&](uint32_t lane) {
     const uint64_t first = firsts[lane * pattern.groups / kLanes];
-    aims_[bool(site.flags & Site::kWrites)][lane] = locate(site, first + pattern.offsets[lane]);
+    noted_addresses_[bool(site.flags & Site::kWrites)][lane] =
+        locate(site, first + pattern.offsets[lane]);
   });
 }
 

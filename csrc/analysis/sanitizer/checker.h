@@ -89,7 +89,7 @@ class Checker final : public cpu::Run, HazardHandler {
   Region* enclosing_region(WarpOp op, const Pattern& pattern, const uint64_t* firsts,
                            uint32_t displacement, uint32_t reach, int64_t* starts);
   void check_lanes(WarpOp op, const Pattern& pattern, const uint64_t* firsts, const char* values);
-  void take_aim(WarpOp op, const Pattern& pattern, const uint64_t* firsts);
+  void note_addresses(WarpOp op, const Pattern& pattern, const uint64_t* firsts);
   void record_shared(WarpOp op, uint32_t rank, const Addresses& addresses, const char* values);
   void record_global(WarpOp op, const Addresses& addresses, const char* values,
                      const Region* region);
@@ -98,12 +98,12 @@ class Checker final : public cpu::Run, HazardHandler {
 
   // These are in asynchrony.cpp.
   void check_against_async(WarpOp op, uint32_t rank, const Addresses& addresses);
-  void visit(Access access, uint32_t rank);
+  void check_remote_access(Access access, uint32_t rank);
   bool check_initialised(const TrackedMbarrier& mbarrier, Access access);
   void read_async(AsyncAccess read, uint32_t offset, uint32_t bytes);
   void write_async(AsyncAccess write, uint32_t rank, uint32_t offset, uint32_t bytes, bool reduces);
   Step signal(Access access, const char* mbarrier, uint32_t bytes);
-  Region* global_end(const BulkCopy& copy, const Target& aim, uintptr_t piece, size_t bytes);
+  Region* global_end(const BulkCopy& copy, const Target& noted, uintptr_t piece, size_t bytes);
 
   // These are in faults.cpp and hazard_faults.cpp.
   bool check_lane(uint32_t site, uint32_t thread, Target& target);
@@ -118,7 +118,7 @@ class Checker final : public cpu::Run, HazardHandler {
   void report(const Hazard& hazard, const Region& region);
   void report_unfinished(const Hazard& hazard, const std::string& access);
   void report(Access access, int64_t address, const Region* region, const Conflict& conflict);
-  void report_visit(Access visit, uint32_t rank, bool has_exited);
+  void report_exited_block(Access check_remote_access, uint32_t rank, bool has_exited);
 
   BlockInfo block_{checked.verdicts};
   std::vector<Region> regions_;
@@ -129,7 +129,7 @@ class Checker final : public cpu::Run, HazardHandler {
   uint32_t site_count_ = 0;
   bool is_block_running_ = false, has_found_racing_regions_ = false;
   // Where each lane's next asynchronous operation reads and writes. A poll reads its mbarrier.
-  Target aims_[2][kLanes];
+  Target noted_addresses_[2][kLanes];
   uintptr_t workspace_, shared_start_ = 0;
 };
 

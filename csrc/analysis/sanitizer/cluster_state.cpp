@@ -35,7 +35,7 @@ void ClusterState::start_cluster(uint32_t warps_per_block) {
     block.async.start_block(shared_bytes_);
     block.groups.start_block();
     block.races.clear();
-    block.visits.clear();
+    block.remote_accesses.clear();
     block.cluster_phases.clear();
     block.has_exited = false;
   }

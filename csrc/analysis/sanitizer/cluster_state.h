@@ -22,7 +22,7 @@ struct BlockState {
   Groups groups;
   GlobalRaces races;
   // The latest access to this block's shared memory by each warp of the other blocks.
-  std::map<uint32_t, Access> visits;
+  std::map<uint32_t, Access> remote_accesses;
   std::vector<bool> cluster_phases;  // For each thread, the parity of the cluster's barrier.
   bool has_exited = false;
 };

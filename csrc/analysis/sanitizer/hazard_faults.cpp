@@ -47,7 +47,7 @@ void Checker::report(const Hazard& hazard, const Region& region) {
                !checked.verdicts.known(finding)) {
       const bool has_copies =
           std::any_of(block_.sites, block_.sites + site_count_, [](const Site& each) {
-            return each.flags & Site::kWrites && each.flags & (Site::kAsync | Site::kAims);
+            return each.flags & Site::kWrites && each.flags & (Site::kAsync | Site::kNotesAddress);
           });
       block_.report(
           finding, "an uninitialised " + access(),
@@ -139,8 +139,8 @@ void Checker::report(Access access, int64_t address, const Region* region,
                 ", and either could win. Give each its own part of the output, or use an atomic.");
 }
 
-void Checker::report_visit(Access visit, uint32_t rank, bool has_exited) {
-  block_.report({FaultKind::exited_block, visit.site(), visit.thread()},
+void Checker::report_exited_block(Access access, uint32_t rank, bool has_exited) {
+  block_.report({FaultKind::exited_block, access.site(), access.thread()},
                 "an access to the shared memory of a block that has exited", "The block of rank ",
                 rank, has_exited ? " has returned already" : " returns without waiting for it",
                 ". End the kernel with a barrier of the cluster, or have that block wait on the ",

@@ -122,9 +122,13 @@ class Accesses:
         of = None if item.opcode.name == "mbarrier" else item  # Threads would wait for it for ever.
         self._check(self._edits.before(item), item.inputs[0], _space(item), [site], of=of)
 
-    def _aim(self, item: Instruction, address: Operand, space: str | None, flags: Flag) -> None:
+    def _note_address(
+        self, item: Instruction, address: Operand, space: str | None, flags: Flag
+    ) -> None:
         """Gives the sanitizer the origin of an address that an asynchronous operation uses."""
-        self._check(self._edits.before(item), address, space, [Site(item.place, flags | Flag.AIMS)])
+        self._check(
+            self._edits.before(item), address, space, [Site(item.place, flags | Flag.NOTES_ADDRESS)]
+        )
 
     def _order(self, code: Code, order: Order, space: str | None) -> None:
         """Reports a release or an acquire.
@@ -198,12 +202,12 @@ class Accesses:
             self._check_first(item, Flag.WRITES if opcode.has("init") else Flag(0), 8)
         elif opcode.has("test_wait", "try_wait"):
             self._check_first(item, Flag.READS | Flag.STRONG, 8)
-            self._aim(item, item.inputs[0], _space(item), Flag.READS)
+            self._note_address(item, item.inputs[0], _space(item), Flag.READS)
             self._edits.after(item).do("%polled", Immediate(site), item.outputs[0])
         else:
             self._check_first(item, _UPDATES, 8)
         if opcode.name == "cp":
-            self._aim(item, item.inputs[0], _space(item), Flag.READS)
+            self._note_address(item, item.inputs[0], _space(item), Flag.READS)
             asynchrony.record(self._edits.before(item), site, Event.ATTACH_COPIES)
 
     def _bulk_copy(self, item: Instruction) -> None:
@@ -213,7 +217,7 @@ class Accesses:
         spaces = [word.partition(":")[0] for word in words if word.startswith(("shared", "global"))]
         addresses = [operand for operand in item.inputs if isinstance(operand, Address)]
         if opcode.name != "cp":
-            self._aim(item, addresses[0], spaces[0] if spaces else None, Flag.WRITES)
+            self._note_address(item, addresses[0], spaces[0] if spaces else None, Flag.WRITES)
         for address, space, flags in zip(
             addresses, spaces, (Flag.WRITES, Flag.READS), strict=False
         ):
@@ -222,7 +226,7 @@ class Accesses:
                 and len(spaces) == 2
                 and not (opcode.has("tensor") and space == "global")
             ):
-                self._aim(item, address, space, flags)
+                self._note_address(item, address, space, flags)
 
     def _copy(self, item: Instruction) -> None:
         """Checks a `cp.async`.
