@@ -21,8 +21,8 @@ BLOCKS = [
 _KERNEL = """
 __global__ void k(const unsigned* in, unsigned* out, unsigned n) {{
   constexpr int T = {threads};
-  const int t = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
   const int x = threadIdx.x, y = threadIdx.y, z = threadIdx.z, G = gridDim.x * T;
+  [[maybe_unused]] const int t = (z * blockDim.y + y) * blockDim.x + x;
   const int g = blockIdx.x * T + {position};
   [[maybe_unused]] __shared__ unsigned tile[8 * T];
   unsigned a = g, b = n, c = x, d = 0;
@@ -38,8 +38,8 @@ class TileGenerator(Generator):
 
     def __init__(self, seed):
         self.begin(seed, BLOCKS)
-        self.has_barriers = self.random.random() < 0.7
-        self.axes = self.pick("xyz", "yxz", "yxz", "zxy")
+        self.has_barriers = self.random.random() < 0.6
+        self.axes = self.pick("xyz", "yxz", "yxz", "zxy") if self.block[1] > 1 else "xyz"
         first, second, third = self.axes
         sizes = dict(zip("xyz", self.block, strict=True))
         self.position = f"(({third} * {sizes[second]} + {second}) * {sizes[first]} + {first})"
@@ -50,14 +50,14 @@ class TileGenerator(Generator):
     def body(self):
         guard = self.pick("", "", "g >= (int)n / 4", "blockIdx.x == 1", "g > (int)n")
         parts = [f"if ({guard}) return;"] if guard else []
-        kinds = [self.dot, self.dot, self.neighbours, self.product, self.simple]
+        kinds = [*[self.dot] * 4, *[self.neighbours, self.product, self.simple] * 2, self.local]
         if self.has_barriers:
             # Only whole blocks leave, since each thread fills a part of the tile.
             parts = parts if "n / 4" not in guard else ["if (blockIdx.x * T > n / 8) return;"]
             parts.append("for (int i = 0; i < 8; ++i) tile[i * T + t] = in[i * 100 + t] + g;")
             parts.append("__syncthreads();")
-            kinds += [self.tree, self.tree, self.scan, self.strided, self.rounds]
-        return "\n  ".join(parts + [self.pick(*kinds) for _ in range(self.random.randint(2, 4))])
+            kinds += [self.tree, self.tree, self.scan, self.strided, self.rounds] * 2
+        return "\n  ".join(parts + [self.pick(*kinds) for _ in range(self.random.randint(1, 4))])
 
     def index(self):
         """Returns a number from 0 to 127, which depends on no data."""
@@ -94,9 +94,15 @@ class TileGenerator(Generator):
         known = f"{self.variable()} = {self.index()};"
         return f"if ({self.condition()}) {{ {first} }} else {{ {self.pick(second, known, '')} }}"
 
+    def local(self):
+        """Uses an array that a run-time index keeps in local memory."""
+        first, second = (self.pick("n / 300", "n % 7", self.variable, self.index) for _ in "12")
+        update = f"own[{first} % 4] += {self.value()};"
+        return f"{{ unsigned own[4] = {{a, b, c, d}}; {update} b += own[{second} % 4]; }}"
+
     def dot(self):
         row, column, _ = self.axes
-        left, right = f"in[{column} * (n / 50) + k]", f"in[k * (n / 40) + {row}]"
+        left, right = f"in[{column} * (n / 150) + k]", f"in[k * (n / 40) + {row}]"
         step = (
             f"f = fmaf({self.number(left)}, {self.number(right)}, f); {self.pick('', self.simple)}"
         )

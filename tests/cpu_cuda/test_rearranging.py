@@ -105,3 +105,14 @@ def test_both_builds_number_the_blocks_alike(monkeypatch, request):
         jk.from_source(kernel(body), "k", grid=(3, 3), block=(16, 16))(times, times, 48)
         orders.append(np.argsort((times - times[0, 0])[::16, ::16].ravel()).tolist())
     assert orders[0] == orders[1] == list(range(9))
+
+
+def test_a_mirror_has_local_memory_of_its_own(device):
+    body = """int own[4] = {i, j, 5, 6};
+        own[n] += 10;
+        if (own[n - 1] % 2) out[own[n - 1] * 10 + i] = own[n] + own[n - 2];"""
+    assert plan_of(body, (10, 10, 1)).symbols.threads.mirrors
+    out, expected = ints(10, 10), ints(10, 10)
+    expected[1::2] = np.arange(15, 25)
+    run(kernel(body), ints(1), out, 2, device=device, block=(10, 10))
+    np.testing.assert_array_equal(out, expected)

@@ -71,7 +71,9 @@ class Access:
         joined, slow = lanes.concatenate(fn, vectors), self._store_irregular
         # Only this thread uses shared memory, so it can write back what lies in a gap.
         gap = _LONGEST_GAP if self._space == "shared" else 0
-        pattern, runs = self._runs(self._warp.symbols.threads.originals, gap)
+        # A mirror stores what its original does, except that it has local memory of its own.
+        storing = ALL_LANES if self._space == "local" else self._warp.symbols.threads.originals
+        pattern, runs = self._runs(storing, gap)
         if pattern is None:
             slow(joined)
             return

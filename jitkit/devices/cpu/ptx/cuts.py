@@ -93,7 +93,8 @@ def find(kernel: Plan) -> Cuts | None:
     counts = (count for count in range(2, most + 2) if symbols.warps % count == 0)
     warps = symbols.warps if places else max(counts, default=0)
     short = [latch for latch, count in chains.items() if 0 < count * warps <= 2 * _MOST_CHAINS]
-    if symbols.has_partial_warp or placement.has_scattered_accesses(kernel):
+    looping = (block for latch in kernel.blocks for block in latch.loop)
+    if symbols.has_partial_warp or placement.has_scattered_accesses(kernel, looping):
         short = []  # Side by side, the warps would touch too many cache lines.
     places |= {latch.loop[0] for latch in short}
     if not places:

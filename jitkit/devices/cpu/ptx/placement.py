@@ -5,7 +5,7 @@ along the lanes, the same accesses are contiguous.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from jitkit.devices.cpu.ptx import flow, runs, shapes, threads, waits
 from jitkit.devices.cpu.ptx.divergence import Plan
@@ -30,7 +30,7 @@ def choose(block: Dimensions, body: Body, plan_for: Callable[[Threads], Plan]) -
     if not may_move(body):
         return plan_for(threads.padded(block, body))
     plan = plan_for(threads.mirrored(block, (0, 1, 2)))
-    if has_scattered_accesses(plan) and not _may_rely_on_lockstep(plan):
+    if has_scattered_accesses(plan, plan.blocks) and not _may_rely_on_lockstep(plan):
         orders = [order for order in ((1, 0, 2), (2, 0, 1)) if block[order[0]] > 1]
         for other in (plan_for(threads.mirrored(block, order)) for order in orders):
             plan = other if 4 * _cost(other) < 3 * _cost(plan) else plan
@@ -44,8 +44,8 @@ def may_move(body: Body) -> bool:
     return all(_may_move(item) for item in body.statements if isinstance(item, Instruction))
 
 
-def has_scattered_accesses(plan: Plan) -> bool:
-    return _cost(plan, only_scattered=True) > 0
+def has_scattered_accesses(plan: Plan, blocks: Iterable[flow.Block]) -> bool:
+    return any(_moves(plan, item) > runs.FEW for block in blocks for item in block.instructions)
 
 
 def _may_move(item: Instruction) -> bool:
@@ -82,19 +82,20 @@ def _may_rely_on_lockstep(plan: Plan) -> bool:
     return any(later.intersection(flow.reachable(first, onwards)) for first, later in pairs)
 
 
-def _cost(plan: Plan, *, only_scattered: bool = False) -> int:
+def _cost(plan: Plan) -> int:
     """Estimates the vector and scalar moves that all of a block's accesses take."""
     depths = Counter(block for latch in plan.blocks for block in latch.loop)
-    total = 0
-    for block in plan.blocks:
-        for item in block.instructions:
-            moves = _moves(plan, item) if item.opcode.name in ("ld", "st") else 0
-            if moves > runs.FEW or not only_scattered:
-                total += moves * _ITERATIONS ** depths[block]
-    return total * plan.symbols.warps
+    costs = (
+        _moves(plan, item) * _ITERATIONS ** depths[block]
+        for block in plan.blocks
+        for item in block.instructions
+    )
+    return int(sum(costs)) * plan.symbols.warps
 
 
 def _moves(plan: Plan, access: Instruction) -> int:
+    if access.opcode.name not in ("ld", "st"):
+        return 0
     shape = plan.shape_of(access.inputs[0])
     if shape.is_varying:
         return _SCATTERED
