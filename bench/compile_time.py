@@ -106,7 +106,7 @@ def compare(name: str, build: Build, options: argparse.Namespace) -> tuple[float
         for_gpu.append(seconds)
         with jk.sanitize() if options.sanitize else contextlib.nullcontext():
             on_cpu.append(timed(build, "cpu")[:2])
-    count = len(re.findall(r"^\s*[@a-z].*;", artifact.asm["ptx"], re.MULTILINE))
+    count = len(re.findall(r"^\s*[@a-z{].*;", artifact.asm["ptx"], re.MULTILINE))
     (ours, own), theirs = min(on_cpu), min(for_gpu)
     print(f"{name:20}{count:13}{ours:9.3f}{theirs:9.3f}{ours / theirs:7.2f}{own:14.3f}", flush=True)
     return ours / theirs, own

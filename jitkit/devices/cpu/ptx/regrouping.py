@@ -80,7 +80,7 @@ def _wrap(plan: Plan, blocks: list[Block], latch: Block, strides: dict[Register,
     for block in latch.loop:
         _rename(block, copies, needed_after)
     for block in blocks:
-        if block is not latch:
+        if header in block.targets and block is not latch:
             block.targets = [chooser if target is header else target for target in block.targets]
     for order in [blocks, *(block.loop for block in blocks if latch in block.loop)]:
         order[order.index(header) : order.index(latch) + 1] = [*retry.loop, retry]
