@@ -15,7 +15,9 @@ def run(source, *args, device="cpu", both_builds=True, **options):
     """Launches `k`, and copies what it wrote back into the NumPy arguments.
 
     On the CPU, the quick build of a source first runs on copies, and must write the same bits.
+    JITKIT_CPU_BUILD chooses one of the two.
     """
+    both_builds = both_builds and not os.environ.get("JITKIT_CPU_BUILD")
     if not (both_builds and device == "cpu" and isinstance(source, str)):
         return _launch(source, args, device, **options)
     copies = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
