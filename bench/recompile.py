@@ -3,8 +3,9 @@
     python bench/recompile.py [--cutlass FOLDER] [WORD ...]
 
 Each row starts with an empty cache. Words such as `cub`, `cut` or `cpu` choose rows. Every process
-first compiles a trivial kernel, so no figure holds the time to load a compiler. An extension's
-figures are for its device half: the check at its build, and the compile at its first launch.
+first compiles a trivial kernel, so no figure holds the time to load a compiler. On the CPU a
+figure runs to the first result. An extension's are for its device half: the check at its build,
+and the compile at its first launch.
 """
 
 import argparse
@@ -15,6 +16,8 @@ import subprocess
 import sys
 import tempfile
 import time
+
+import numpy as np
 
 CUB_HEADERS = "#include <cub/block/block_reduce.cuh>\n#include <cub/block/block_scan.cuh>\n"
 CUB_KERNEL = """
@@ -98,6 +101,7 @@ STEPS = {
 def compile_one(source, name, threads, form, target, folders):
     import jitkit as jk
 
+    is_cpu, arrays = target == "cpu", [np.zeros(4096, np.float32) for _ in "xy"]
     if form != "whole":
         # NVRTC cannot take CUB's main header whole, but files for nvcc mostly include that one.
         source = source.replace(CUB_HEADERS, "#include <cub/cub.cuh>\n")
@@ -107,7 +111,9 @@ def compile_one(source, name, threads, form, target, folders):
         kernel = jk.from_source(
             source, name, params=params, include_dirs=folders, grid=1, block=threads
         )
-        return kernel.compile(target, None, None, 1, threads)
+        return (
+            kernel(*arrays, 1, threads) if is_cpu else kernel.compile(target, *arrays, 1, threads)
+        )
     from jitkit.jit.provider import Jit
     from jitkit.kernels import Kernel
     from jitkit.languages.cuda.units import Unit
@@ -120,8 +126,9 @@ def compile_one(source, name, threads, form, target, folders):
     unit = Unit(Source.read(source, Origin(__file__, 1)), folders)
     unit.check([name], Target("cuda", "sm_80"))
     language = unit.definition(name)
-    provider = Jit(language, language.signature, Identity("", name, ""), Bindings(None, None))
-    return Kernel(provider).compile(target, block=threads)
+    provider = Jit(language, language.signature, Identity("", name, ""), Bindings(1, None))
+    kernel = Kernel(provider)
+    return kernel(*arrays, 1, block=threads) if is_cpu else kernel.compile(target)
 
 
 def child(library, form, target, folders, steps):
