@@ -145,6 +145,27 @@ void add_words(std::vector<Word>& words, PyObject* guard) {
 }
 #endif
 
+// Most kernels have only guards on dicts' entries, so that the dicts' versions can stand for them.
+// Returns true if the guards are all of that kind and hold.
+bool note_entries([[maybe_unused]] State& state, [[maybe_unused]] PyObject* guards) {
+#if PY_VERSION_HEX < 0x030C0000
+  PyObject** first = PySequence_Fast_ITEMS(guards);
+  PyObject** last = first + PyTuple_GET_SIZE(guards);
+  const bool all_are_entries = std::all_of(first, last, [](PyObject* guard) {
+    PyObject* key = PyTuple_GET_ITEM(guard, 2);
+    const bool is_name = PyUnicode_CheckExact(key) || PyBytes_CheckExact(key);
+    return is_name && PyBytes_AS_STRING(PyTuple_GET_ITEM(guard, 0))[0] == 'e';
+  });
+  if (!all_are_entries || !std::all_of(first, last, still_holds)) return false;
+  state.noted_words.clear();
+  std::for_each(first, last, [&](PyObject* guard) { add_words(state.noted_words, guard); });
+  state.noted_guards = Ref::share(guards);
+  return true;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 bool check_group([[maybe_unused]] PyObject* noted, PyObject* guards) {
@@ -183,8 +204,14 @@ void set_unguarded([[maybe_unused]] PyObject* group, PyObject* dict, PyObject* k
 }
 
 void check_captures(Provider* provider) {
-  if (!provider->guards || !PyTuple_GET_SIZE(provider->guards) || all_hold(provider->guards))
+  PyObject* guards = provider->guards;
+  if (!guards || !PyTuple_GET_SIZE(guards)) return;
+  State& state = *provider->state;
+  if (state.noted_guards.get() == guards &&
+      are_unchanged(state.noted_words.data(), state.noted_words.size())) {
     return;
+  }
+  if (note_entries(state, guards) || all_hold(guards)) return;
   Ref::own(PyObject_CallMethod(reinterpret_cast<PyObject*>(provider), "refresh", nullptr));
 }
 

@@ -31,6 +31,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(as_provider(self)->guards);
   if (const State* state = as_provider(self)->state) {
     Py_VISIT(state->signature.source.get());
+    Py_VISIT(state->noted_guards.get());
     Py_VISIT(state->interner.values.get());
     for (const auto& row : state->table->rows()) Py_VISIT(row.value.get());
   }
@@ -47,6 +48,7 @@ PyObject* forget(PyObject* self, PyObject*) {
   return guarded([&] {
     State& state = state_of(as_provider(self));
     ++state.epoch;
+    const Ref noted = std::move(state.noted_guards);
     // Freeing the old rows can run Python, which must find the new table in place.
     const auto dropped = std::exchange(state.table, std::make_unique<Table<Ref>>());
     return none();

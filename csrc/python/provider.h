@@ -4,6 +4,7 @@
 
 #include "bundle/kernel.h"
 #include "python/call.h"
+#include "python/guards.h"
 
 namespace jitkit::python {
 
@@ -15,6 +16,10 @@ struct State {
   // It holds PlanObjects, and for a tuned kernel also the Choice for each tuning key.
   std::unique_ptr<Table<Ref>> table = std::make_unique<Table<Ref>>();
   uint64_t epoch = 0;  // It counts the times that the table was emptied.
+
+  // While these words are unchanged, those guards of the provider's still hold.
+  Ref noted_guards;
+  std::vector<Word> noted_words;
 
   // A bundle's kernel picks its variant natively. Other providers have none of these.
   const Ref stored_owner, stored_presets;

@@ -117,7 +117,7 @@ void Reader::read_other(PyObject* value, uint8_t traits) {
   }
 }
 
-void Reader::read_integer(PyObject* value, uint8_t traits) {
+[[gnu::always_inline]] inline void Reader::read_integer(PyObject* value, uint8_t traits) {
   int overflow;
   int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
   if (overflow) {
