@@ -170,19 +170,20 @@ def print_wrapped(rounds: int) -> None:
     """Patched launches under Triton's wrappers, beside the library's own functions alone."""
     for title, cases in launch_wrapped.tables():
         ours, theirs = {}, {}
-        for row, (launch, own_functions, scope) in cases.items():
+        for row, (launch, own_functions, call_alone, scope) in cases.items():
             ours[row, "patched"] = PatchedTimer(launch, globals=scope)
             ours[row, "own"] = timeit.Timer(own_functions, globals=scope)
+            ours[row, "call"] = timeit.Timer(call_alone, globals=scope)
             theirs[row] = timeit.Timer(launch, globals=scope)
         best = best_microseconds(ours, rounds)
         in_triton = best_microseconds(
             theirs, 1 + rounds // 20
         )  # Each round takes ten times longer.
-        print(f"\n{title:40}{'Triton':>8}{'patched':>9}{'own functions':>15}{'beyond':>8}")
+        print(f"\n{title:40}{'Triton':>8}{'patched':>9}{'own functions':>15}{'beyond':>8}  of it, call")
         for row in cases:
             patched, own = best[row, "patched"], best[row, "own"]
             times = f"{in_triton[row]:8.2f}{patched:9.2f}{own:15.2f}{patched - own:8.2f}"
-            print(f"  {row[0]:22}{row[1]:16}{times}")
+            print(f"  {row[0]:22}{row[1]:16}{times}{best[row, 'call']:13.2f}")
 
 
 def main() -> None:

@@ -80,6 +80,8 @@ def tuned(inner, config_hook=None, kind=Autotuner, reset=None, restore=None, **o
 class Case(NamedTuple):
     launch: str
     own_functions: str
+    call_alone: str
+    """The same call of a function that does nothing, which is Python's share of any launch."""
     scope: dict
 
 
@@ -111,7 +113,8 @@ def case(kernel, values: dict, by_name: bool, grid, functions: list[Callable]) -
         scope["keywords"] = added | values if by_name else added
         own.append("idle.run(*args, **keywords)")
     passed = ", ".join(f"{name}={name}" if by_name else name for name in values)
-    return Case(f"kernel[grid]({passed})", "; ".join(own) or "pass", scope)
+    scope["nothing"] = Idle.run
+    return Case(f"kernel[grid]({passed})", "; ".join(own) or "pass", f"nothing({passed})", scope)
 
 
 def tables() -> Iterator[tuple[str, dict[tuple[str, str], Case]]]:
