@@ -120,8 +120,6 @@ class Scope:
             name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
             if isinstance(name, str):
                 return self._describe_by_name(value, module, name)
-        if internals.is_jit(value):
-            return self._describe_jit(value)
         if internals.is_jit_callable(value):
             return ["constexpr_function", self.describe(value.fn)]
         if isinstance(value, ModuleType):  # The module is used whole, so any value may be read.
