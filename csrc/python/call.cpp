@@ -216,12 +216,9 @@ void* Call::stream() {
   add_library_streams(device);
   if (!spec) return current_stream(device);
   if (PyLong_CheckExact(spec)) return reinterpret_cast<void*>(to_integer(spec));
-  PyObject* handle = PyObject_GetAttr(spec, JITKIT_NAME("cuda_stream"));
-  if (!handle) {
-    suppress(PyExc_AttributeError);
-    handle = PyObject_CallOneArg(JITKIT_CALLBACK("stream_handle"), spec);
-  }
-  return reinterpret_cast<void*>(to_integer(Ref::own(handle)));
+  Ref handle = optional_attribute(spec, JITKIT_NAME("cuda_stream"));
+  if (!handle) handle = Ref::own(PyObject_CallOneArg(JITKIT_CALLBACK("stream_handle"), spec));
+  return reinterpret_cast<void*>(to_integer(handle));
 }
 
 Ref Call::apply_rule(PyObject* rule) {
