@@ -1,6 +1,6 @@
 """How near the optimum `jk.tuning.search` gets, replaying brute-forced spaces beside random search.
 
-python bench/search.py FOLDER [--seeds N]
+python bench/search.py FOLDER [--seeds N] [--first SEED]
 
 Each CSV file in the folder has one row per configuration: its parameters, then `time_ms`, which is
 a number or the name of a failure.
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import jitkit as jk
 
-BUDGETS = (50, 100)
+BUDGETS = (20, 50, 100)
 
 
 def number(text: str, otherwise):
@@ -53,6 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first", type=int, default=0)
     options = parser.parse_args()
     paths = sorted(options.folder.glob("*.csv"))
     if not paths:
@@ -63,7 +64,7 @@ def main() -> None:
     table = []
     for path in paths:
         configs, times = read_space(path)
-        seeds = range(options.seeds)
+        seeds = range(options.first, options.first + options.seeds)
         ours, choices = zip(*(replay(configs, times, seed) for seed in seeds), strict=True)
         chance = [random.Random(seed).sample(times, min(len(times), 100)) for seed in seeds]
         row = [

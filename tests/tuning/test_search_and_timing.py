@@ -4,11 +4,12 @@ import math
 import random
 import time
 
+import numpy as np
 import pytest
 import torch
 
 import jitkit as jk
-from jitkit.tuning import timing
+from jitkit.tuning import searching, spaces, timing
 
 SPACE = {"a": [2**i for i in range(10)], "b": range(12), "c": ["x", "y", "z"], "d": [False, True]}
 
@@ -41,6 +42,48 @@ def test_small_odd_and_hopeless_spaces():
     assert jk.tuning.search(configs, lambda config: 1.0, budget=15) in configs
     with pytest.raises(jk.Error, match="all 12 configurations"):
         jk.tuning.search(configs, lambda config: math.inf, budget=12)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        {"a": [1, 1.0, True, -2, math.inf, 10**400], "b": [0.5, 0.25, 3.0]},
+        {"block": [64, (8, 8), (4, 4, 4, 2), ("x", None)], 3: [None, 1, 2, 4]},
+        [{"a": 1} for _ in range(20)],
+    ],
+)
+def test_any_values_and_any_times_can_be_searched(space):
+    times, tried = itertools.cycle([math.inf, 0, math.nan, 1, 1]), []
+    with np.errstate(divide="raise", invalid="raise", over="raise"):
+        jk.tuning.search(space, lambda config: tried.append(config) or next(times), budget=14)
+    assert len(set(map(id, tried))) == 14
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda x, y: {"threads_x": x, "threads_y": y},
+        lambda x, y: {"TM": float(x), "TN": float(y)},
+        lambda x, y: {"block": (x, y)},
+    ],
+)
+def test_the_search_starts_with_blocks_of_whole_warps_and_a_middling_size(shape):
+    sizes = list(itertools.product(range(2, 66, 2), range(1, 17)))
+    configs, tried = [shape(*each) for each in sizes], []
+    for seed in range(4):
+        jk.tuning.search(configs, lambda c: tried.append(c) or 1.0, budget=3, seed=seed)
+    threads = [math.prod(sizes[configs.index(each)]) for each in tried]
+    assert all(n % 32 == 0 and 64 <= n <= 512 for n in threads)  # 1 in 7 is such a block.
+
+
+def test_a_batch_is_full_and_new_at_every_stage():
+    configs = spaces.expand(SPACE)
+    search = searching.Search(configs, 40, hints=[7])
+    while batch := search.next_batch(4):
+        assert len(set(batch) - search.seconds.keys()) == 4
+        for index in batch:
+            search.record(index, cost(configs[index]))
+    assert len(search.seconds) == 40 and next(iter(search.seconds)) == 7
 
 
 def test_sampling_stops_when_steady_or_clearly_beaten():
