@@ -75,6 +75,27 @@ def test_an_assertion_on_runs_fails_for_any_one_of_them():
             kernel(ids, 256, debug=True)
 
 
+@pytest.mark.usefixtures("processor")
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])
+def test_atomic_adds_to_rows_lose_nothing_to_narrower_ones(seed):
+    @jk.kernel
+    def kernel(totals, starts, n):
+        i, start = tl.arange(0, 32), tl.load(starts + tl.program_id(0))
+        tl.atomic_add(totals + start + i, i % 2 + 1, i < n)
+        tl.atomic_add(totals + start, 1)
+
+    dtype = [torch.float32, torch.bfloat16, torch.int32, torch.float16, torch.int64][seed % 5]
+    # The sums must stay exact in the narrow types.
+    count, n = 100 if dtype.itemsize == 2 else 20_000, random.Random(seed).choice([32, 29])
+    starts = torch.randint(6, (count,), generator=torch.Generator().manual_seed(seed)) * 2
+    totals, expected = torch.zeros(48, dtype=dtype), torch.zeros(48, dtype=torch.int64)
+    kernel[(count,)](totals, starts, n)
+    for start, times in enumerate(starts.bincount()):
+        expected[start : start + n] += times * (torch.arange(n) % 2 + 1)
+        expected[start] += times
+    assert torch.equal(totals.long(), expected)
+
+
 @triton.jit
 def merge(sum_a, peak_a, sum_b, peak_b):
     return sum_a + sum_b, tl.maximum(peak_a, peak_b)

@@ -1,16 +1,19 @@
-"""Lowers atomic operations, one element at a time. All are sequentially consistent."""
+"""Lowers atomic operations. All are sequentially consistent."""
 
 import functools
 from collections.abc import Callable, Sequence
 
 from jitkit.devices.cpu import floats
-from jitkit.devices.cpu.emit import I1, I64, PTR, Function, Type, Value, constant
+from jitkit.devices.cpu.emit import I1, I64, PTR, Function, Type, Value, constant, vector
+from jitkit.devices.cpu.ttir import index as ix
+from jitkit.devices.cpu.ttir.build import either, lane_set, repeat
 from jitkit.devices.cpu.ttir.dtypes import NARROW_FLOATS, NotSupported, llvm_type
 from jitkit.devices.cpu.ttir.lowering import Lowering, Rule
-from jitkit.devices.cpu.ttir.tiles import Tile, filled, sweep
+from jitkit.devices.cpu.ttir.tiles import Tile, Uniform, filled, sweep
 from jitkit.devices.cpu.ttir.workspace import size_of
 from jitkit.model import mlir
 
+_WIDE_BYTES = 16
 # Triton numbers these operations from 1.
 _UPDATES = ["and", "or", "xor", "add", "fadd", "max", "min", "umax", "umin", "xchg"]
 
@@ -50,13 +53,20 @@ def _compare_and_swap(f: Function, address: Value, expected: Value, new: Value) 
     return f.cast("bitcast", f.value(word, f"extractvalue {pair}, 0"), new.type)
 
 
-def _add_narrow(cx: Lowering, format: floats.Format, address: Value, addend: Value) -> Value:
+def _sum(cx: Lowering, element: str, a: Value, b: Value) -> Value:
+    f = cx.f
+    if not (format := NARROW_FLOATS.get(element)):
+        return f.binary("fadd" if a.type.is_float else "add", a, b)
+    a, b = (floats.widen(f, bits, format, cx.machine) for bits in (a, b))
+    return floats.narrow(f, f.binary("fadd", a, b), format, cx.machine)
+
+
+def _add_narrow(cx: Lowering, element: str, address: Value, addend: Value) -> Value:
     f, retry, done = cx.f, cx.f.fresh("retry"), cx.f.fresh("done")
     f.jump(retry)
     f.start(retry)
     old = _load(f, addend.type, address)
-    a, b = (floats.widen(f, bits, format, cx.machine) for bits in (old, addend))
-    new = floats.narrow(f, f.binary("fadd", a, b), format, cx.machine)
+    new = _sum(cx, element, old, addend)
     f.branch(f.compare("eq", _compare_and_swap(f, address, old, new), old), done, retry)
     f.start(done)
     return old
@@ -70,10 +80,64 @@ def _update(cx: Lowering, op: mlir.Op) -> Tile | None:
 
     def act(address: Value, value: Value) -> Value:
         if name == "fadd" and element in NARROW_FLOATS:
-            return _add_narrow(cx, NARROW_FLOATS[element], address, value)
+            return _add_narrow(cx, element, address, value)
         return cx.f.value(value.type, f"atomicrmw {name} {address}, {value} seq_cst")
 
+    type, shape = llvm_type(element), op.result.type.shape
+    is_wide = "cx16" in cx.machine.features and shape and shape[-1] * size_of(type) >= _WIDE_BYTES
+    if is_wide and name in ("add", "fadd") and not op.result.users:
+        _add_in_groups(cx, op, act)
+        return filled(type, 0)
     return _each_element(cx, op, op.operands[:2], cx.optional(op, 2), act)
+
+
+def _add_in_groups(cx: Lowering, op: mlir.Op, add_one: Callable[[Value, Value], Value]) -> None:
+    """Adds to 16 aligned bytes with one compare-and-swap, wherever a group of elements fills them.
+
+    That is atomic towards narrower atomics too, and costs little more than one of them.
+    """
+    f, element = cx.f, op.result.type.element
+    cx.before_write()
+    shape, size = op.result.type.shape, size_of(llvm_type(element))
+    # Each is computed on whole vectors first.
+    pointers, values, mask = (
+        tile if isinstance(tile, Uniform) else cx.materialise(tile, shape)
+        for tile in (*cx.operands(op)[:2], cx.optional(op, 2) or filled(I1, True))
+    )
+    with sweep(f, shape, ix.log2(_WIDE_BYTES // size)) as point:
+        addresses, flags, addends = map(point.vector, (pointers, mask, values))
+        start = f.binary("and", _lane(f, addresses, constant(I64, 0)), -_WIDE_BYTES)
+        filling = f.binary(
+            "add", f.splat(start, point.lanes), vector(I64, range(0, _WIDE_BYTES, size))
+        )
+        fits = lane_set(f, f.binary("and", flags, f.compare("eq", addresses, filling)))
+
+        def one_by_one() -> None:
+            with repeat(f, point.lanes) as lane, f.when(_lane(f, flags, lane)):
+                add_one(f.cast("inttoptr", _lane(f, addresses, lane), PTR), _lane(f, addends, lane))
+
+        together = functools.partial(
+            _add_group, cx, element, f.cast("inttoptr", start, PTR), addends
+        )
+        either(f, f.compare("eq", fits, -1), together, one_by_one)
+
+
+def _lane(f: Function, values: Value, lane: Value) -> Value:
+    return f.value(values.type.scalar, f"extractelement {values}, {lane}")
+
+
+def _add_group(cx: Lowering, element: str, address: Value, addends: Value) -> None:
+    f, retry, done, word = cx.f, cx.f.fresh("retry"), cx.f.fresh("done"), Type("i128")
+    f.jump(retry)
+    f.start(retry)
+    # If this load is torn, the swap fails.
+    old = f.value(addends.type, f"load volatile {addends.type}, {address}, align {_WIDE_BYTES}")
+    new = _sum(cx, element, old, addends)
+    expected, wanted = (f.value(word, f"bitcast {each} to {word}") for each in (old, new))
+    f.branch(
+        f.compare("eq", _compare_and_swap(f, address, expected, wanted), expected), done, retry
+    )
+    f.start(done)
 
 
 def _swap(cx: Lowering, op: mlir.Op) -> Tile | None:
