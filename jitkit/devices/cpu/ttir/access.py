@@ -24,6 +24,7 @@ from jitkit.devices.cpu.ttir.build import (
     all_of,
     either,
     negate,
+    usually,
 )
 from jitkit.devices.cpu.ttir.forecasts import Forecast
 from jitkit.devices.cpu.ttir.lazy_loads import EVERYWHERE, Addresses, LazyHead, LazyLoad, LazyRows
@@ -133,15 +134,11 @@ class Access(Places):
         steps = ix.dense_steps(columns, size_of(self.type))
         return Buffer(self.type, self.f.cast("inttoptr", form.base, PTR), steps, stride)
 
-    def _head(self, rows: Rows) -> Value | None:
-        """For one long row whose end is known only at run time, returns how many of its bytes can
-        be used in place. Returns None for any other tile.
-        """
-        size = size_of(self.type)
-        is_long = len(self.shape) == 1 and self.shape[0] * size > SplitBuffer.GRANULE
-        if rows.box and rows.box.limits and is_long and not rows.tensor.row_stride:
-            return rows.box.head(size, rows.guard)
-        return None
+    def _ragged_end(self, rows: Rows) -> Box | None:
+        """Returns the mask of one long row whose end is known only at run time."""
+        is_long = len(self.shape) == 1 and self.shape[0] * size_of(self.type) > SplitBuffer.GRANULE
+        is_ragged = rows.box and rows.box.limits and is_long and not rows.tensor.row_stride
+        return rows.box if is_ragged else None
 
     def _load_tile(self, other: Tile, may_be_lazy: bool) -> Tile:
         f, backing = self.f, self.cx.allocate(self.type, self.shape)
@@ -155,17 +152,19 @@ class Access(Places):
             return backing
         is_partial = negate(f, all_of(f, rows.guard, rows.is_full))
         lazy_load: LazyLoad
-        if head := self._head(rows):
+        if box := self._ragged_end(rows):
             lazy_load = LazyHead(f, backing)
-            lazy_load.point_at(f, rows.tensor, head)
+            lazy_load.point_at(f, rows.tensor, constant(I64, self.shape[0] * size_of(self.type)))
+            with f.when(is_partial):
+                lazy_load.point_at(f, rows.tensor, head := box.head(size_of(self.type), rows.guard))
+                self._load_partial(rows, other, backing, head)
         else:
             lazy_load = LazyRows(f, backing, len(rows.tensor.steps))
             lazy_load.point_at(f, rows.tensor)
-        lazy_load.forecast = self._forecast(rows)
-        with f.when(is_partial):
-            self._load_partial(rows, other, backing, head or _NOTHING)
-            if not head:
+            with f.when(is_partial):
+                self._load_partial(rows, other, backing, _NOTHING)
                 lazy_load.use_backing(f, backing.address)
+        lazy_load.forecast = self._forecast(rows)
         self.cx.lazy_loads.append(lazy_load)
         return lazy_load
 
@@ -193,8 +192,18 @@ class Access(Places):
             self.cx.fill(tensor, value, self.shape)
             return
         staging = self.cx.allocate(self.type, self.shape)
-        if head := self._head(rows):
-            end = f.select(rows.guard, box.end_column(), self.shape[0])
+        head, size = _NOTHING, size_of(self.type)
+        if self._ragged_end(rows):
+            whole = [constant(I64, self.shape[0] * size), constant(I64, self.shape[0])]
+            head, end = usually(
+                f,
+                direct,
+                whole,
+                lambda: [
+                    box.head(size, rows.guard),
+                    f.select(rows.guard, box.end_column(), whole[1]),
+                ],
+            )
             target: Buffer = SplitBuffer(tensor.address, head, staging)
             target.forecast = tensor.forecast
             self._fill_row(target, value, end)
@@ -211,7 +220,7 @@ class Access(Places):
                 self._store_element(point, staging)
 
         with f.when(negate(f, direct)):
-            either(f, rows.guard, lambda: box.store(tensor, staging, head or _NOTHING), elements)
+            either(f, rows.guard, lambda: box.store(tensor, staging, head), elements)
 
     def _fill_row(self, target: Buffer, value: Tile, end: Value) -> None:
         """Computes a row into `target`, stopping after the vector that contains the column before

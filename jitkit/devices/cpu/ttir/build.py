@@ -57,10 +57,6 @@ def negate(f: Function, condition: Value) -> Value:
     return f.binary("xor", condition, True)
 
 
-def likely(f: Function, condition: Value) -> Value:
-    return condition if condition in (TRUE, FALSE) else f.intrinsic("expect", condition, TRUE)
-
-
 def spread(f: Function, value: Value, lanes: int) -> Value:
     """Broadcasts a scalar to `lanes` lanes. A vector is returned as it is."""
     if value.type.lanes == lanes:
@@ -135,6 +131,25 @@ def either(
         emit()
         f.jump(after)
     f.start(after)
+
+
+def usually(
+    f: Function, condition: Value, values: Sequence[Value], otherwise: Callable[[], Sequence[Value]]
+) -> Sequence[Value]:
+    """Returns `values` if the condition holds, as it mostly does, and else those of `otherwise`."""
+    if condition == TRUE:
+        return values
+    usual, rare, after = f.block, f.fresh("rare"), f.fresh("after")
+    f.module.globals["!1"] = '!1 = !{!"branch_weights", i32 1000, i32 1}'
+    f.do(f"br {condition}, label %{after}, label %{rare}, !prof !1")
+    f.start(rare)
+    others, rare = otherwise(), f.block
+    f.jump(after)
+    f.start(after)
+    return [
+        f.value(a.type, f"phi {a.type} [{a.ref}, %{usual}], [{b.ref}, %{rare}]")
+        for a, b in zip(values, others, strict=True)
+    ]
 
 
 @contextmanager

@@ -6,9 +6,21 @@ from jitkit.devices.cpu.emit import I64, Function, Value
 from jitkit.devices.cpu.ttir import index as ix
 from jitkit.devices.cpu.ttir.build import CACHE_LINE, fold, prefetch, repeat
 from jitkit.devices.cpu.ttir.index import Index
+from jitkit.devices.cpu.ttir.schedule import dependents
 from jitkit.devices.cpu.ttir.tiles import Point
+from jitkit.model import mlir
 
 _MOST_LINES = 16
+_PHASES = ("tt.reduce", "tt.scan", "tt.dot", "tt.dot_scaled")
+
+
+def has_phases(kernel: mlir.Op) -> bool:
+    """Whether a program runs several loops in turn, and so leaves each of its tensors idle."""
+    loaded = dependents(kernel, "tt.load")
+    return any(
+        op.name in _PHASES or (op.name == "tt.load" and op.operands[0] in loaded)
+        for op in kernel.walk()
+    )
 
 
 class Iteration(NamedTuple):

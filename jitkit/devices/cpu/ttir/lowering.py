@@ -10,7 +10,7 @@ from jitkit.devices.cpu.ptx import DeviceFunction
 from jitkit.devices.cpu.ttir import index as ix
 from jitkit.devices.cpu.ttir.build import same_lanes
 from jitkit.devices.cpu.ttir.dtypes import NotSupported, llvm_type
-from jitkit.devices.cpu.ttir.forecasts import Forecast, Iteration, predict
+from jitkit.devices.cpu.ttir.forecasts import Forecast, Iteration, has_phases, predict
 from jitkit.devices.cpu.ttir.index import Shape
 from jitkit.devices.cpu.ttir.layouts import shared_grain
 from jitkit.devices.cpu.ttir.lazy_loads import EVERYWHERE, Addresses, LazyLoad
@@ -31,8 +31,6 @@ HEAVY = 80
 _MAX_DEPTH = 100  # Evaluating a tile is recursive, so its depth must be limited.
 # Each step of a butterfly network doubles the arrangements, and with them the code.
 _MAX_ARRANGEMENTS = 16
-
-_PHASES = ("tt.reduce", "tt.scan", "tt.dot", "tt.dot_scaled")
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Lowering:
         Two vector registers of floats hide latency.
         """
         self.schedule = Schedule(module.kernel, (), toolchain.lazy_ops)
-        self._has_phases = any(op.name in _PHASES for op in module.kernel.walk())
+        self._has_phases = has_phases(module.kernel)
         self._by_program = dependents(module.kernel, "tt.get_program_id")
         self.now: Time = self.schedule.start[module.kernel]
         self._until: Time = self.schedule.end[module.kernel]

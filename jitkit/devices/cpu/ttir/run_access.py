@@ -1,9 +1,9 @@
 """Loads and stores a tile run by run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from jitkit.devices.cpu.emit import I1, I64, PTR, Value, constant
+from jitkit.devices.cpu.emit import I64, PTR, Value, constant
 from jitkit.devices.cpu.ttir import index as ix
 from jitkit.devices.cpu.ttir import moves
 from jitkit.devices.cpu.ttir.affine import Analysis
@@ -14,9 +14,8 @@ from jitkit.devices.cpu.ttir.build import (
     compare,
     either,
     known,
-    likely,
-    negate,
     prefetch,
+    usually,
 )
 from jitkit.devices.cpu.ttir.lazy_tables import LazyTable
 from jitkit.devices.cpu.ttir.places import Places
@@ -110,20 +109,15 @@ class RunAccess:
             self.f, self.cx.machine, self.type, address, step, self._span(run, place, length)
         )
 
-    def _mask_unless(self, is_full: Value, run: Run) -> tuple[Value, Value]:
+    def _mask_unless(self, is_full: Value, run: Run) -> Sequence[Value]:
         """Returns the mask and the length of its run, with no work if the whole mask is true."""
-        f = self.f
-        rest = f.binary("sub", constant(I64, self.shape[-1]), run.start)
-        if is_full == TRUE:
-            return TRUE, rest
-        slots = f.variable(I1), f.variable(I64)
-        f.store(TRUE, slots[0])
-        f.store(rest, slots[1])
-        with f.when(negate(f, likely(f, is_full))):
+
+        def examine() -> Sequence[Value]:
             run.stride(self.mask)
-            for value, slot in zip(run.finish(self.mask), slots, strict=True):
-                f.store(value, slot)
-        return f.load(I1, slots[0]), f.load(I64, slots[1])
+            return run.finish(self.mask)
+
+        rest = self.f.binary("sub", constant(I64, self.shape[-1]), run.start)
+        return usually(self.f, is_full, [TRUE, rest], examine)
 
     def _each(
         self,

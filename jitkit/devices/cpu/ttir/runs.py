@@ -13,7 +13,7 @@ from typing import NamedTuple
 from jitkit.devices.cpu.emit import I1, I64, VOID, Function, Module, Value, constant
 from jitkit.devices.cpu.ttir import index as ix
 from jitkit.devices.cpu.ttir.affine import ORDERINGS, Form, Term, compared_bounds
-from jitkit.devices.cpu.ttir.build import TRUE, all_of, compare, fold, known, likely, negate, resize
+from jitkit.devices.cpu.ttir.build import TRUE, all_of, compare, fold, known, resize, usually
 from jitkit.devices.cpu.ttir.index import Index, Shape
 from jitkit.devices.cpu.ttir.tiles import Iota, Map, Point, Tile, Uniform, View
 
@@ -79,14 +79,12 @@ class Run:
                 factor and factor > 0 and (known(divisor) or 1) % factor == 0 for factor in others
             ):
                 extra = f.intrinsic("umin", extra, room)
-        found = self.point.vector(tile), f.binary("add", extra, 1)
-        slots = [f.variable(each.type) for each in found]
-        for value, slot in zip(found, slots, strict=True):
-            f.store(value, slot)
-        with f.when(negate(f, likely(f, all_of(f, *self._guards)))):
-            f.store(Point(f, self.point.index).vector(tile), slots[0])
-            f.store(constant(I64, 1), slots[1])
-        first, length = (f.load(each.type, slot) for each, slot in zip(found, slots, strict=True))
+        first, length = usually(
+            f,
+            all_of(f, *self._guards),
+            [self.point.vector(tile), f.binary("add", extra, 1)],
+            lambda: [Point(f, self.point.index).vector(tile), constant(I64, 1)],
+        )
         self.advance(length)
         return first, length
 

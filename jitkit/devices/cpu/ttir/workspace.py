@@ -71,7 +71,15 @@ class Buffer(Tile):
 
         The lanes must be the index's lowest bits, and at most `adjacent_bits` of them.
         """
-        f.store(f.cast("zext", value, in_memory(self.type)), self.address_of(f, index))
+        stored, address = f.cast("zext", value, in_memory(self.type)), self.address_of(f, index)
+        line = CACHE_LINE // size_of(self.type)
+        if self.sources or stored.type.lanes <= line:
+            f.store(stored, address)
+            return
+        # LLVM would write a tensor's higher line first, which upsets the processor's prefetcher.
+        for first in range(0, stored.type.lanes, line):
+            part = shuffle(f, stored, range(first, first + line))
+            f.do(f"store volatile {part}, {f.offset(address, first, stored.type.scalar)}, align 1")
 
     def _piece_width(self, index: Index) -> int:
         """Returns the log2 of the elements to load at once.
