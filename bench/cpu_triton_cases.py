@@ -3,9 +3,10 @@
 import functools
 import os
 from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
 from typing import NamedTuple
 
-import cpu_triton_kernels as kernels
+import cpu_triton_kernels
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -15,7 +16,18 @@ import jitkit as jk
 
 ROWS = 4096
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
-launchable = functools.cache((lambda function: function) if INTERPRETING else jk.kernel)
+
+
+def launchable(module: ModuleType) -> SimpleNamespace:
+    """Returns a module's kernels, each wrapped once as a decorator would."""
+    wrap = (lambda function: function) if INTERPRETING else jk.kernel
+    found = vars(module).items()
+    return SimpleNamespace(
+        **{n: wrap(f) for n, f in found if isinstance(f, triton.KernelInterface)}
+    )
+
+
+kernels = launchable(cpu_triton_kernels)
 
 
 class Case(NamedTuple):
@@ -29,27 +41,27 @@ class Case(NamedTuple):
 
 def elementwise(kernel, *tensors):
     out, n = torch.empty_like(tensors[0]), tensors[0].numel()
-    launchable(kernel)[(triton.cdiv(n, 1024),)](*tensors, out, n, BLOCK=1024)
+    kernel[(jk.cdiv(n, 1024),)](*tensors, out, n, BLOCK=1024)
     return out
 
 
 def flat_bias(x, bias):
     out, n, inner = torch.empty_like(x), x.numel(), x.stride(-bias.ndim)
-    grid = (triton.cdiv(n, 1024),)
-    launchable(kernels.flat_bias)[grid](x, bias, out, n, inner, len(bias), BLOCK=1024)
+    grid = (jk.cdiv(n, 1024),)
+    kernels.flat_bias[grid](x, bias, out, n, inner, bias.shape[0], BLOCK=1024)
     return out
 
 
 def softmax(x):
     out, (rows, n) = torch.empty_like(x), x.shape
-    launchable(kernels.softmax)[(rows,)](x, out, n, BLOCK=triton.next_power_of_2(n))
+    kernels.softmax[(rows,)](x, out, n, BLOCK=triton.next_power_of_2(n))
     return out
 
 
 def layer_norm(x, weight, bias):
     (rows, n), block = x.shape, triton.next_power_of_2(x.shape[1])
     results = torch.empty_like(x), torch.empty(rows, 1), torch.empty(rows, 1)
-    launchable(kernels.layer_norm)[(rows,)](x, weight, bias, *results, n, 1e-5, BLOCK=block)
+    kernels.layer_norm[(rows,)](x, weight, bias, *results, n, 1e-5, BLOCK=block)
     return results
 
 
@@ -60,7 +72,7 @@ def torch_layer_norm(x, weight, bias):
 def layer_norm_backward(dy, x, weight, bias, means, scales):
     (rows, n), block = x.shape, triton.next_power_of_2(x.shape[1])
     dx, dweights, dbiases = torch.empty_like(x), torch.empty(64, n), torch.empty(64, n)
-    launchable(kernels.layer_norm_backward)[(64,)](
+    kernels.layer_norm_backward[(64,)](
         dy, x, weight, means, scales, dx, dweights, dbiases, rows, n, BLOCK=block
     )
     return dx, dweights.sum(0), dbiases.sum(0)
@@ -73,15 +85,15 @@ def torch_layer_norm_backward(dy, x, weight, bias, means, scales):
 
 def cross_entropy(logits, labels):
     losses, (rows, n) = torch.empty(len(labels)), logits.shape
-    launchable(kernels.cross_entropy)[(rows,)](logits, labels, losses, n, BLOCK=4096)
+    kernels.cross_entropy[(rows,)](logits, labels, losses, n, BLOCK=4096)
     return losses
 
 
 def matmul(a, b):
     (m, k), n, is_float = a.shape, b.shape[1], a.is_floating_point()
     c = torch.empty(m, n, dtype=a.dtype if is_float else torch.int32)
-    grid = triton.cdiv(n, 128), triton.cdiv(m, 128)
-    launchable(kernels.matmul)[grid](a, b, c, m, n, k, BM=128, BN=128, BK=32 if is_float else 64)
+    grid = jk.cdiv(n, 128), jk.cdiv(m, 128)
+    kernels.matmul[grid](a, b, c, m, n, k, BM=128, BN=128, BK=32 if is_float else 64)
     return c
 
 
@@ -105,7 +117,7 @@ def numpy_attention(q, k, v):
 def attention(q, k, v):
     out, (batch, heads, length, width) = torch.empty_like(q), q.shape
     grid = length // 128, batch * heads
-    launchable(kernels.attention)[grid](q, k, v, out, length, width**-0.5, D=width, BM=128, BN=64)
+    kernels.attention[grid](q, k, v, out, length, width**-0.5, D=width, BM=128, BN=64)
     return out
 
 

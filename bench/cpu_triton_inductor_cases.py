@@ -1,19 +1,22 @@
 """How `cpu_triton.py` launches the kernels in Inductor's forms, with blocks that it would try."""
 
-import cpu_triton_inductor_kernels as kernels
+import cpu_triton_inductor_kernels
 import torch
 import torch.nn.functional as F
-import triton
 from cpu_triton_cases import Case, launchable
+
+import jitkit as jk
+
+kernels = launchable(cpu_triton_inductor_kernels)
 
 
 def launcher(kernel, shape, count, *sizes, dtype=torch.float32, X=1024, **blocks):
     """Returns a function that runs `kernel` over `count` values of its X axis."""
-    grid = triton.cdiv(count, X), triton.cdiv(shape[0], blocks.get("Y", shape[0]))
+    grid = jk.cdiv(count, X), jk.cdiv(shape[0], blocks.get("Y", shape[0]))
 
     def launch(*inputs):
         out = torch.empty(shape, dtype=dtype)
-        launchable(kernel)[grid](*inputs, out, *sizes, X=X, **blocks, sanitize_overflow=False)
+        kernel[grid](*inputs, out, *sizes, X=X, **blocks, sanitize_overflow=False)
         return out
 
     return launch
