@@ -226,7 +226,7 @@ class Access(Places):
         """Computes a row into `target`, stopping after the vector that contains the column before
         `end`.
         """
-        f, lane_width = self.f, min(self.cx.lane_width, target.adjacent_bits)
+        f, lane_width = self.f, self.cx.lanes_into(target, value)
         vectors = f.binary("lshr", f.binary("add", end, (1 << lane_width) - 1), lane_width)
         with along_row(f, [target, value], len(self.order), lane_width, vectors) as (point, _):
             write_all(point, [target], [value])

@@ -8,7 +8,7 @@ from jitkit.devices.cpu.emit import I32, I64, PTR, VOID, Function, Type, Value, 
 from jitkit.devices.cpu.machine import Machine
 from jitkit.devices.cpu.ptx import DeviceFunction
 from jitkit.devices.cpu.ttir import index as ix
-from jitkit.devices.cpu.ttir.build import same_lanes
+from jitkit.devices.cpu.ttir.build import CACHE_LINE, same_lanes
 from jitkit.devices.cpu.ttir.dtypes import NotSupported, llvm_type
 from jitkit.devices.cpu.ttir.forecasts import Forecast, Iteration, has_phases, predict
 from jitkit.devices.cpu.ttir.index import Shape
@@ -192,7 +192,14 @@ class Lowering:
         if shared_grain([tile], shape) and not tile.is_short:
             tile = self._copy_in_own_order(tile, shape)
         if tile is not target:
-            fill(self.f, [target], [tile], shape, self.lanes_for(tile.cost))
+            fill(self.f, [target], [tile], shape, self.lanes_into(target, tile))
+
+    def lanes_into(self, target: Buffer, tile: Tile) -> int:
+        """Like `lanes_for`. A cheap loop streams into a tensor fastest one cache line at a time."""
+        lane_width = min(self.lanes_for(tile.cost), target.adjacent_bits)
+        if target.sources or tile.cost > CHEAP:
+            return lane_width
+        return min(lane_width, ix.log2(CACHE_LINE // size_of(target.type)))
 
     def copy(self, tile: Tile, shape: Shape) -> Local:
         buffer = self.allocate(tile.type, shape)
