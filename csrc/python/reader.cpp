@@ -190,8 +190,13 @@ void Reader::read_constexpr(PyObject* value) {
 
 void Reader::read_option(PyObject* name, PyObject* value) {
   parameter = name;
-  key.add(constexpr_word(Kind::record));
+  // An autotuner adds three small integers to each launch, and each shares a word with its tag.
+  int overflow;
+  const long number = PyLong_CheckExact(value) ? PyLong_AsLongAndOverflow(value, &overflow) : -1;
+  const bool is_small = number >= 0 && number < INT32_MAX;
+  key.add(constexpr_word(Kind::record, is_small ? number + 1 : 0));
   key.add(uintptr_t(interner_.by_value(name)));
+  if (is_small) return;
   if (!PyDict_Check(value)) return read_constexpr(value);
   // Triton's extern_libs option is a dict.
   read_constexpr(Ref::own(PyList_AsTuple(Ref::own(PyDict_Items(value)))));

@@ -31,10 +31,12 @@ class Interner {
 
  private:
   PyObject* look_up(PyObject* value);
-  PyObject*& recent(PyObject* value) { return recent_[uintptr_t(value) / 16 % std::size(recent_)]; }
+  PyObject*& recent(PyObject* value) {
+    return recent_[uintptr_t(value) * 0x9e3779b97f4a7c15 >> 56];
+  }
 
   std::unordered_set<PyObject*> known_;
-  PyObject* recent_[32] = {};  // Some of `known_`, which are quicker to find here.
+  PyObject* recent_[256] = {};  // Some of `known_`, which are quicker to find here.
 };
 
 // Thrown on meeting a fake tensor or a proxy, which means that torch is tracing the program.

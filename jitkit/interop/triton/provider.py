@@ -41,6 +41,8 @@ def jit_arguments(function: Any) -> tuple[Definition, Signature, Identity, Bindi
 class _Plan(Plan):
     """A plan that also says what its launches return."""
 
+    __slots__ = ("entry",)  # Each launch reads it.
+
     entry: tuple[Any, Group]
     """The compiled kernel, and the guards that hold while it is in the function's cache."""
     origin: tuple[Variant, Target, Artifact]
