@@ -176,12 +176,8 @@ def print_wrapped(rounds: int) -> None:
             ours[row, "call"] = timeit.Timer(call_alone, globals=scope)
             theirs[row] = timeit.Timer(launch, globals=scope)
         best = best_microseconds(ours, rounds)
-        in_triton = best_microseconds(
-            theirs, 1 + rounds // 20
-        )  # Each round takes ten times longer.
-        print(
-            f"\n{title:40}{'Triton':>8}{'patched':>9}{'own functions':>15}{'beyond':>8}  of it, call"
-        )
+        in_triton = best_microseconds(theirs, 1 + rounds // 20)  # Its rounds are slow.
+        print(f"\n{title:40}  Triton  patched  own functions  beyond  of it, call")
         for row in cases:
             patched, own = best[row, "patched"], best[row, "own"]
             times = f"{in_triton[row]:8.2f}{patched:9.2f}{own:15.2f}{patched - own:8.2f}"
