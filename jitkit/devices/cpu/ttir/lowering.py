@@ -195,9 +195,9 @@ class Lowering:
             fill(self.f, [target], [tile], shape, self.lanes_into(target, tile))
 
     def lanes_into(self, target: Buffer, tile: Tile) -> int:
-        """Like `lanes_for`. A cheap loop streams into a tensor fastest one cache line at a time."""
+        """Like `lanes_for`. A cheap loop writes one long row fastest a cache line at a time."""
         lane_width = min(self.lanes_for(tile.cost), target.adjacent_bits)
-        if target.sources or tile.cost > CHEAP:
+        if target.sources or target.row_stride or tile.cost > CHEAP:
             return lane_width
         return min(lane_width, ix.log2(CACHE_LINE // size_of(target.type)))
 

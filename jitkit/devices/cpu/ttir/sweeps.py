@@ -98,8 +98,7 @@ def _fill_transposed(f: Function, target: Buffer, tile: Tile, shape: Shape, widt
         ix.loops(f, shape, range(across + width, ix.width_of(shape))) as high,
     ):
         numbers = [ix.fixed_bits(number, width) for number in range(1 << width)]
-        points = (Point(f, number + low + lanes + high, prefetches=True) for number in numbers)
-        rows = [point.vector(tile) for point in points]
+        rows = [Point(f, number + low + lanes + high).vector(tile) for number in numbers]
         for number, column in zip(numbers, _transpose(f, rows), strict=True):
             target.write(f, lanes + low + number + high, column)
 

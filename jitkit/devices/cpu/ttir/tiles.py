@@ -75,11 +75,11 @@ class Tile:
 class Point:
     """A point in the code, usually a loop body, where tiles are evaluated and cached."""
 
-    def __init__(self, f: Function, index: Index, *, prefetches: bool = False) -> None:
+    def __init__(self, f: Function, index: Index) -> None:
         self.f, self.index = f, index
         lane_width = sum(bit.source == "lane" for bit in index)
         self.lanes = 1 << lane_width if lane_width else 0
-        self.prefetches = prefetches
+        self.prefetches = False
         """Whether the loop does enough work to hide prefetches of what the next program will read.
         """
         self.parts: Mapping[Tile, Tile] = {}
