@@ -56,7 +56,7 @@ class TileGenerator(Generator):
             parts = parts if "n / 4" not in guard else ["if (blockIdx.x * T > n / 8) return;"]
             parts.append("for (int i = 0; i < 8; ++i) tile[i * T + t] = in[i * 100 + t] + g;")
             parts.append("__syncthreads();")
-            kinds += [self.tree, self.tree, self.scan, self.strided, self.rounds] * 2
+            kinds += [self.tree, self.tree, self.scan, self.strided, self.rounds, self.outer] * 2
         return "\n  ".join(parts + [self.pick(*kinds) for _ in range(self.random.randint(1, 4))])
 
     def index(self):
@@ -126,7 +126,7 @@ class TileGenerator(Generator):
 
     def product(self):
         source = "tile" if self.has_barriers else "in"
-        left = self.number(f"{source}[(k * 4 + {self.index()} % 8 * 4 + i)]")
+        left = self.number(f"{source}[(k * 4 + {self.pick(self.index, 'blockIdx.x')} % 8 * 4 + i)]")
         right = self.number(f"{source}[(k * 8 + {self.index()} % 16 * 4 + j)]")
         end, twist = (
             self.pick(4, 6, 7, "(int)n / 200"),
@@ -142,6 +142,25 @@ class TileGenerator(Generator):
           }}
           for (int i = 0; i < 16; ++i) d = d * 3 + __float_as_uint(s[i]);
           {"__syncthreads();" * self.has_barriers} }}"""
+
+    def outer(self):
+        """Multiplies floats straight from shared memory, which it may overwrite between steps."""
+        row, column = (
+            self.pick("t / 16", "t / 32", "y", self.index),
+            self.pick("t % 16", self.index),
+        )
+        overwrite = "__syncthreads(); cells[t] = s[3] * 0.01f; __syncthreads();"
+        own = "cells[64 + t] = s[6] * 0.01f; f += cells[64 + t];"
+        return f"""{{ __shared__ float cells[64 + T]; float s[16] = {{}};
+          for (int i = t; i < 64 + T; i += T) cells[i] = {self.number("in[i]")};
+          __syncthreads();
+          _Pragma("unroll {self.pick(1, 1, 2)}") for (int k = 0; k < 4; ++k) {{
+            _Pragma("unroll") for (int i = 0; i < 16; ++i) s[i] = fmaf(
+                cells[k * 4 + {row} % 4 * 4 + i / 4], cells[k + {column} % 8 * 4 + i % 4], s[i]);
+            {self.pick("", "", overwrite, own)}
+          }}
+          for (int i = 0; i < 16; ++i) d = d * 3 + __float_as_uint(s[i]);
+          __syncthreads(); }}"""
 
     def read(self):
         place = f"{self.index()} % T * {self.pick(1, 3, 8)}"

@@ -6,21 +6,31 @@ to a few sums before the next few are touched. Each sum's own order of operation
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
-from jitkit.devices.cpu.ptx import evaluation, flow, waits
+from jitkit.devices.cpu.ptx import evaluation, flow, shapes, waits
 from jitkit.devices.cpu.ptx.divergence import Plan
 from jitkit.devices.cpu.ptx.evaluation import Known
 from jitkit.devices.cpu.ptx.flow import Block
-from jitkit.devices.cpu.ptx.syntax import Instruction, Operand, Register, registers_in, renamed
+from jitkit.devices.cpu.ptx.rules import table
+from jitkit.devices.cpu.ptx.syntax import (
+    Address,
+    Instruction,
+    Operand,
+    Register,
+    bits_of,
+    registers_in,
+    renamed,
+)
 
 _FEWEST_SUMS = 16
 _MOST_STEPS = 8
 _MOST_ITERATIONS = 256
 _LONGEST_UNROLLED = 1000
-# This many sums advance in turns, to hide the latency of each.
-_TOGETHER = 4
+# The sums of such a rectangle advance in turns, which hides the latency of each.
+_TEAM_ROWS, _TEAM_COLUMNS = 4, 2
 
 Chain = list[Instruction]
 
@@ -106,31 +116,65 @@ def _reordered(plan: Plan, instructions: list[Instruction]) -> list[Instruction]
     result: list[Instruction] = []
     chains: list[Chain] = []
     owners: dict[Operand, Chain] = {}  # for each register that holds a sum at some step
-    factors: set[Operand] = set()
+    needed: set[Operand] = set()
+    reloads: dict[Operand, Instruction] = {}
     for item in instructions:
         chain = owners.get(item.inputs[2], []) if _is_step(item) else []
         uses_others = any(owners.get(x, chain) is not chain for x in (*item.reads, *item.writes))
         multiplies_sum = _is_step(item) and not owners.keys().isdisjoint(item.inputs[:2])
-        if uses_others or multiplies_sum or not factors.isdisjoint(item.writes):
-            result += _in_turns(plan, chains)
-            chains, owners, factors, chain = [], {}, set(), []
+        may_write = reloads and not (table.find(item).is_pure or item.opcode.name == "ld")
+        if uses_others or multiplies_sum or may_write or not needed.isdisjoint(item.writes):
+            result += _in_turns(plan, chains, reloads)
+            chains, owners, needed, chain, reloads = [], {}, set(), [], {}
         if not _is_step(item):
             result.append(item)
+            if found := _reloads(plan, item):
+                reloads |= found
+                needed.update(item.reads, item.writes)
             continue
         if not chain:
             chains.append(chain)
         chain.append(item)
         owners |= dict.fromkeys(registers_in([item.inputs[2], *item.outputs]), chain)
-        factors.update(item.inputs[:2])
-    return result + _in_turns(plan, chains)
+        needed.update(item.inputs[:2])
+    return [*result, *_in_turns(plan, chains, reloads)]
 
 
-def _in_turns(plan: Plan, chains: list[Chain]) -> list[Instruction]:
-    """Puts together the chains that share their widest factor, which can then stay in registers."""
-    sharing: dict[Operand, list[Chain]] = {}
+def _reloads(plan: Plan, item: Instruction) -> dict[Operand, Instruction]:
+    """If this reads a value that whole groups of lanes share, returns a load for each result."""
+    code, address = item.opcode, item.inputs[0] if item.inputs else None
+    is_plain = code.name == "ld" and {*code.modifiers} - {"v2", "v4"} == {"shared"}
+    if not (is_plain and isinstance(address, Address)) or address.base in item.writes:
+        return {}
+    if shapes.flatten(plan.shape_of(address)).groups > 2:
+        return {}
+    size, text = bits_of(code.types[0]) // 8, f"ld.shared.{code.types[0]}"
+    return {
+        output: item.derive(text, [output], [Address(address.base, address.offset + size * index)])
+        for index, output in enumerate(item.outputs)
+    }
+
+
+def _in_turns(
+    plan: Plan, chains: list[Chain], reloads: dict[Operand, Instruction]
+) -> Iterator[Instruction]:
+    """Yields the chains in small rectangles of the tile, whose factors and sums fit the registers.
+
+    Each rectangle broadcasts its shared factors from memory again, which is cheaper than keeping
+    them all as vectors. A fence stops LLVM from merging those loads.
+    """
+    rows: dict[Operand, int] = {}
+    columns: dict[Operand, int] = {}
+    teams: dict[tuple[int, int], list[Chain]] = {}
     for chain in chains:
-        widest = max(chain[0].inputs[1::-1], key=lambda factor: plan.shape_of(factor).groups)
-        sharing.setdefault(widest, []).append(chain)
-    ordered = [chain for group in sharing.values() for chain in group]
-    teams = (ordered[at : at + _TOGETHER] for at in range(0, len(ordered), _TOGETHER))
-    return [item for team in teams for turn in zip_longest(*team) for item in turn if item]
+        left, right = sorted(chain[0].inputs[:2], key=lambda factor: plan.shape_of(factor).groups)
+        row, column = rows.setdefault(left, len(rows)), columns.setdefault(right, len(columns))
+        teams.setdefault((column // _TEAM_COLUMNS, row // _TEAM_ROWS), []).append(chain)
+    for _, team in sorted(teams.items()):
+        steps = [step for turn in zip_longest(*team) for step in turn if step]
+        unloaded = {x: reloads[x] for step in steps for x in step.inputs[:2] if x in reloads}
+        if unloaded:
+            yield steps[0].derive("membar.cta", [], [])
+        for step in steps:
+            yield from (unloaded.pop(x).copy() for x in step.inputs[:2] if x in unloaded)
+            yield step

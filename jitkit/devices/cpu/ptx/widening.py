@@ -54,23 +54,29 @@ def _groups(plan: Plan, instructions: list[Instruction]) -> list[list[Instructio
     Loads move up past arithmetic and other loads. Stores move down past arithmetic only.
     """
     groups: list[list[Instruction]] = []
-    open: dict[tuple[object, ...], list[Instruction]] = {}
-    touched: set[Register] = set()
-    for item in instructions:
+    # The groups that may still grow, each with the position of its first access.
+    open: dict[tuple[object, ...], tuple[int, list[Instruction]]] = {}
+    last_use: dict[Register, int] = {}
+    last_write: dict[Operand | None, int] = {}
+    stored: set[Register] = set()
+    for index, item in enumerate(instructions):
         code, is_candidate = item.opcode, _is_candidate(plan, item)
-        base = item.inputs[0].base if is_candidate and isinstance(item.inputs[0], Address) else None
+        base = _address(item).base if is_candidate else None
         key = (code.name, base, code.types, frozenset(code.modifiers) - _VECTORS)
-        if not touched.isdisjoint(item.writes):
-            open.clear()
+        if not stored.isdisjoint(item.writes):
+            open, stored = {}, set()
         elif not table.find(item).is_pure:
             only_reads = code.name == "ld" and _PLAIN.issuperset(code.modifiers)
             open = {k: v for k, v in open.items() if k == key or (only_reads and k[0] == "ld")}
-        touched = touched if open else set()
-        touched.update(item.reads, item.writes)
         if is_candidate and base not in item.writes:
-            if key not in open:
-                groups.append(open.setdefault(key, []))
-            open[key].append(item)
+            conflicts = [last_write.get(base, -1), *(last_use.get(x, -1) for x in item.writes)]
+            if key not in open or max(conflicts) >= open[key][0]:
+                open[key] = index, []
+                groups.append(open[key][1])
+            open[key][1].append(item)
+            stored.update(item.reads if code.name == "st" else ())
+        last_use |= dict.fromkeys((*item.reads, *item.writes), index)
+        last_write |= dict.fromkeys(item.writes, index)
     return [group for group in groups if len(group) > 1]
 
 
