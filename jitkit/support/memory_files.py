@@ -1,9 +1,12 @@
 """In-memory files for compilers that take only paths. A full disk would truncate a real file."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+_CLOSE_ON_EXEC = 1
 
 _open_files = ExitStack()
 
@@ -11,7 +14,11 @@ _open_files = ExitStack()
 @contextmanager
 def memory_file(content: bytes = b"") -> Iterator[Path]:
     """Yields a path that child processes can open too."""
-    with os.fdopen(os.memfd_create("jitkit"), "wb") as file:
+    # Python has no os.memfd_create where it was built against an old glibc, as conda's is.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"jitkit", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    with os.fdopen(descriptor, "wb") as file:
         file.write(content)
         file.flush()
         yield Path("/proc/self").resolve() / "fd" / str(file.fileno())

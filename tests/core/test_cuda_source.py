@@ -323,3 +323,9 @@ def test_targets():
         kernel.compile("gfx942")
     with pytest.raises(jk.UnsupportedError, match="cannot build for sm_20"):
         kernel.compile("sm_20")
+
+
+def test_it_compiles_in_a_python_without_memfd_create(monkeypatch):
+    """conda's Python is built against an old glibc, and has none."""
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert jk.from_source("__global__ void in_conda() {}", "in_conda").compile("sm_80").binary

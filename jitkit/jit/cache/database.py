@@ -48,7 +48,7 @@ def _connect(path: Path, options: str = "mode=rw") -> sqlite3.Connection:
     """Opens the file without creating it. SQLite falls back to read-only if it cannot write."""
     address = f"{path.as_uri()}?{options}"
     connection = sqlite3.connect(
-        address, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        address, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
     connection.text_factory = lambda text: text.decode(errors="replace")
     return connection

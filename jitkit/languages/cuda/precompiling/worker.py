@@ -83,7 +83,7 @@ def _compile(
 
     for expression in expressions:
         library.nvrtcAddNameExpression(program, expression)
-    os.dup2(os.memfd_create("headers"), _LISTING)
+    os.dup2(ctypes.CDLL(None).memfd_create(b"headers", 0), _LISTING)
     flags = [*flags, b"-Xcudafe=-H", b"-Xcudafe=--error_output=/proc/self/fd/%d" % _LISTING]
     has_failed = library.nvrtcCompileProgram(program, len(flags), _strings(flags))
     log = fetch("nvrtcGetProgramLogSize", "nvrtcGetProgramLog")
