@@ -226,7 +226,7 @@ def test_each_atomic_returns_a_different_ticket(device):
         out[2 * i + 1] = atomicExch(counters + 1 + (i >> 30), i + 1);
     }"""
     counters, out = ints(2), ints(500 * 70, 2)
-    run(source, counters, out, device=device, grid=500, block=70)
+    run(source, counters, out, device=device, grid=500, block=70, both_builds=False)
     assert sorted(out[:, 0]) == list(range(len(out)))
     assert sorted([*out[:, 1], counters[1]]) == list(range(len(out) + 1))
 

@@ -54,7 +54,7 @@ def test_spin_locks_on_objects_that_another_kernel_made(statement, results):
     counters, out, total = np.zeros(2, np.int64), ints(70), ints(1)
     make = jk.from_source(source, "make")
     run(make, counters, block=1)
-    run(source, counters, out, total, block=70)
+    run(source, counters, out, total, block=70, both_builds=False)  # It frees the objects.
     np.testing.assert_array_equal(out, np.resize(results, 70))
     assert total[0] == out.clip(0).sum()
 

@@ -131,7 +131,7 @@ def test_vector_and_128_bit_atomics(device):
     }"""
     sums, first = np.zeros((2, 4), np.float32), np.zeros(64, np.float32)
     halves, pair, winners = np.zeros(4, np.uint32), np.array([1, 2]), ints(1)
-    run(source, sums, first, halves, pair, winners, device=device, grid=2)
+    run(source, sums, first, halves, pair, winners, device=device, grid=2, both_builds=False)
     assert sums.tolist() == [[32, 64, 96, 992], [32, 64, 96, 1024]]
     assert sorted(first[::2]) == sorted(first[1::2]) == list(range(0, 64, 2))
     assert halves.tolist() == [0x3C00003F, 0x3F0000, 0x43004280, 0]
