@@ -246,17 +246,21 @@ int main() { std::vector<int> v; k<<<1, 32>>>(v.data()); }
 
 @pytest.mark.parametrize("source, expected", [(GROUPS, 97), (CUB, 32 * 13)], ids=["whole", "cut"])
 def test_real_libraries_in_another_process(run_python, runs, source, expected):
-    jk.from_source(source.replace("EDIT", "2"), "k", block=32).compile("cpu")
-    assert compiles(runs)[0] == "create"
-    edited = source.replace("EDIT", "3").replace("WarpReduce<int>", "BlockReduce<int, 32>")
-    script = f"""
-        import jitkit as jk, numpy as np
-        from cache.nvrtc_runs import compiles, record
-        runs, out = record(), np.zeros(1, np.int32)
-        jk.from_source({edited!r}, "k", grid=1, block=32)(out)
-        print(out[0], *set(compiles(runs)))
-    """
-    assert run_python(script) == f"{expected} use\n"
+    def launch(text):
+        # This process may import the checkout, whose headers have other paths than a child's.
+        return run_python(f"""
+            import jitkit as jk, numpy as np
+            from cache.nvrtc_runs import compiles, record
+            runs, out = record(), np.zeros(1, np.int32)
+            jk.from_source({text!r}, "k", grid=1, block=32)(out)
+            print(out[0], *compiles(runs))
+        """).split()
+
+    assert launch(source.replace("EDIT", "2"))[1] == "create"
+    result, *ways = launch(
+        source.replace("EDIT", "3").replace("WarpReduce<int>", "BlockReduce<int, 32>")
+    )
+    assert (int(result), set(ways)) == (expected, {"use"})
 
 
 def test_preprocessing_in_two_parts_gives_the_same_code(build, runs, monkeypatch):
