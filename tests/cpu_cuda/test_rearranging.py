@@ -104,7 +104,9 @@ def test_both_builds_number_the_blocks_alike(monkeypatch, request):
         times = ints(48, 48)
         jk.from_source(kernel(body), "k", grid=(3, 3), block=(16, 16))(times, times, 48)
         orders.append(np.argsort((times - times[0, 0])[::16, ::16].ravel()).tolist())
-    assert orders[0] == orders[1] == list(range(9))
+    assert orders[0] == orders[1]
+    if not request.config.getoption("--jitkit-sanitize", False):  # The sanitizer keeps the axes.
+        assert orders[0] == list(range(9))
 
 
 def test_a_mirror_has_local_memory_of_its_own(device):
